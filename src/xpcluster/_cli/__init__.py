@@ -1,0 +1,41 @@
+"""The `xpcluster` command. This module must import without the `cli` extra, to say that it is missing."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    if missing := [name for name in ("typer", "duckdb") if find_spec(name) is None]:
+        return _fail(
+            f'The command needs {" and ".join(missing)}. In a clone of xpcluster, run: pip install ".[cli]"'
+        )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show every column name.
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.simplefilter("default", RuntimeWarning)
+        warnings.showwarning = _show_warning
+        try:
+            from .commands import app
+
+            app(arguments, prog_name="xpcluster")
+        except SystemExit as stop:
+            return int(stop.code or 0)
+        except OSError as error:
+            return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except (ValueError, TypeError, MemoryError, ImportError) as error:
+            return _fail(str(error) or type(error).__name__)
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return 1
+
+
+def _show_warning(message: Warning | str, *_origin: object, **_more: object) -> None:
+    print("Warning:", *str(message).split(), file=sys.stderr)
