@@ -1,0 +1,35 @@
+"""The JAX backend: each staged step of an algorithm is one jitted program of fixed shapes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xpcluster._primitives.records import RESULT_TYPES
+from xpcluster._typing import Array, ArrayLike, DType
+from xpcluster_jax.backend import JaxBackend
+
+for _result_type in RESULT_TYPES:
+    jax.tree_util.register_dataclass(_result_type)
+
+
+def backend_for(array: Array, budget: int) -> JaxBackend:
+    traced = isinstance(array, jax.core.Tracer)
+    home = jax.devices()[0] if traced else min(array.devices(), key=lambda device: device.id)
+    # New arrays name no device, so they follow the data, also when it is traced or sharded.
+    return JaxBackend(jnp, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def asarray(values: ArrayLike, dtype: DType) -> Array:
+    wanted = np.dtype(values.dtype if dtype is None else dtype)
+    allowed = jax.dtypes.canonicalize_dtype(wanted)
+    if wanted == np.float64 != allowed:
+        raise ValueError(
+            "JAX would round this float64 data to float32. Turn on jax_enable_x64, or pass dtype='float32'."
+        )
+    if (
+        isinstance(values, np.ndarray)
+        and allowed != wanted
+        and not np.array_equal(values.astype(allowed), values)
+    ):
+        raise ValueError(f"JAX would change these {wanted} values. Turn on jax_enable_x64, or pass a dtype=.")
+    return jnp.asarray(values, dtype=allowed)

@@ -1,0 +1,104 @@
+"""The NumPy backend for all but small jobs: numba kernels, on every core the process may use."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from xpcluster._primitives import search
+from xpcluster._primitives.control import State
+from xpcluster._primitives.formulas import SQUARES, Formula, Kernel
+from xpcluster._primitives.records import Assignment, Moments, Nearest, Pairs, Points
+from xpcluster._typing import Array, DType
+from xpcluster_numpy import threads, union_find
+from xpcluster_numpy.kernels import centers as center_kernels
+from xpcluster_numpy.kernels import distances, matrices, neighbours, simd, sums
+from xpcluster_numpy.kernels.compiling import compiled, frozen
+from xpcluster_numpy.plain import NumpyBackend
+
+_join_edges = compiled(union_find.join_edges, allocates=True)
+
+
+@dataclass(frozen=True)
+class NumbaBackend(NumpyBackend):
+    """Each override hands its arrays to a kernel."""
+
+    def describe(self) -> str:
+        return f"numba {numba.__version__} kernels, {8 * simd.REGISTER_BYTES}-bit SIMD, {threads.n_threads()} threads"
+
+    def for_work(self, n_operations: float) -> Any:
+        return self
+
+    def run_all(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
+        if len(items) < 2:
+            return super().run_all(function, items)
+        with threads.single_threaded_blas():
+            return threads.run_all(function, items)
+
+    def largest_magnitude(self, x: Array) -> Array:
+        contiguous = x.flags.c_contiguous or x.flags.f_contiguous
+        return sums.largest_magnitude(x) if contiguous and x.size > 2**14 else super().largest_magnitude(x)
+
+    def column_sums(self, x: Array, origin: Array) -> Array:
+        return sums.column_sums(x, origin) if x.flags.c_contiguous else super().column_sums(x, origin)
+
+    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        if y is None:
+            return distances.distances(x, x, kernel, float(unit), distances.MIRRORED)
+        return distances.distances(x, y, kernel, float(unit), distances.FULL)
+
+    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        return distances.distances(x, x, kernel, float(unit), distances.CONDENSED)
+
+    def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
+        first, second = (
+            Points(None, points.spread[chosen], points.damping[chosen], points.groups[chosen])
+            for points, chosen in ((queries, rows), (candidates, columns))
+        )
+        return self._finish_scores(
+            neighbours.paired_squares(queries, rows, candidates, columns), first, second
+        )
+
+    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+        return neighbours.two_nearest(queries, rows, candidates, kernel)
+
+    def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
+        return super().sketch_dtype(np.dtype(np.float32), n_operations)
+
+    def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
+        # Differences move a distance by at most e = 2 eps (|p| + |q|), and 2 e d <= t d^2 + e^2 / t.
+        eps, share = float(np.finfo(dtype).eps), 2.0**-14
+        return 8 * eps * eps * (1 + 1 / share), 2 * share + search.rounding(self, dtype, n_columns)
+
+    def screen(self, queries: Points, rows: Array, candidates: Points) -> Nearest:
+        sketches = (points._replace(anchors=points.sketch, offsets=None) for points in (queries, candidates))
+        return neighbours.two_nearest(next(sketches), rows, next(sketches), SQUARES)
+
+    def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
+        return matrices.row_minima(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), groups)
+
+    def merge_footprint(self, n_columns: int) -> int:
+        return 1
+
+    def merge_rows(self, matrix: Array, sizes: Array, merges: Pairs, formula: Formula, beta: float) -> Array:
+        return matrices.merge_rows(np.ascontiguousarray(matrix), sizes, merges, formula, beta)
+
+    def shrink_matrix(self, matrix: Array, kept: Array) -> Array:
+        return matrices.shrink_matrix(np.ascontiguousarray(matrix), kept)
+
+    def join_edges(self, first: Array, second: Array) -> tuple[Array, Array]:
+        joined: tuple[Array, Array] = _join_edges(frozen(first, np.intp), frozen(second, np.intp))
+        return joined
+
+    def assign(self, x: Array, centers: Array, previous: Assignment | None = None) -> Assignment:
+        return center_kernels.assign(x, centers, previous, search.rounding(self, x.dtype, x.shape[2]))
+
+    def moments(
+        self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
+    ) -> Moments:
+        return sums.moments(x, weights, centers, labels, previous)
+
+    def capped_squares(self, x: Array, weights: Array | None, trials: Array, caps: Array) -> Array:
+        return sums.capped_squares(x, weights, trials, caps)

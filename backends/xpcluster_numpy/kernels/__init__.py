@@ -1,0 +1,1 @@
+"""The numba kernels, and the SIMD layer they are written in."""

@@ -1,0 +1,167 @@
+"""Input checks. Each error names the argument, the cause and the way out."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from xpcluster._dispatch import library_of
+from xpcluster._primitives import Backend, staged
+from xpcluster._typing import Array, ArrayLike
+
+Choice = TypeVar("Choice")
+
+
+class Table(NamedTuple):
+    """Checked input: finite floats, and the largest absolute value among them."""
+
+    values: Array
+    magnitude: Array
+
+
+def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
+    return choices[value]
+
+
+def check_count(name: str, value: Any, low: int, high: float = math.inf, limit: str = "") -> int:
+    """A whole number from `low` to `high`; `limit` says where `high` comes from."""
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
+        value = value.item() if hasattr(value, "item") else int(value)
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number; got {value!r}.")
+    if not low <= int(value) <= high:
+        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high} ({limit})"
+        raise ValueError(f"{name} must be {allowed}; got {value}.")
+    return int(value)
+
+
+def check_seed(backend: Backend, seed: Any) -> Any:
+    return seed if backend.is_key(seed) else check_count("seed", seed, 0)
+
+
+def check_real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if getattr(value, "ndim", None) == 0:
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}; got {value}.")
+    return float(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got a {type(value).__name__}.")
+    return bool(value)
+
+
+def _host_numbers(name: str, values: ArrayLike) -> np.ndarray:
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Remove or fill them first.")
+    if hasattr(values, "columns"):
+        values = _frame_numbers(name, values)
+    try:
+        array = np.asarray(values)
+        return array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold only numbers, in rows of equal length ({error}).") from error
+
+
+def _frame_numbers(name: str, native: Any) -> ArrayLike:
+    import narwhals
+
+    frame = narwhals.from_native(native, eager_only=True, pass_through=True)
+    if frame is native:
+        return native
+    for column, dtype in frame.schema.items():
+        if not dtype.is_numeric() and dtype != narwhals.Boolean:
+            raise TypeError(f"{name} has a column that is not numeric: {column!r}. Leave it out.")
+    return frame.to_numpy()
+
+
+def as_floats(backend: Backend, name: str, values: ArrayLike) -> Array:
+    """Data as float32 or float64. Integers become the default float, and float16 float32."""
+    xp = backend.xp
+    array = _host_numbers(name, values) if library_of(values) == "numpy" else values
+    if array.dtype in (xp.float32, xp.float64):
+        return array
+    if "float16" in str(array.dtype):
+        return xp.astype(array, xp.float32)
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers; got dtype {array.dtype}. Convert it first.")
+    if xp.isdtype(array.dtype, "complex floating"):
+        raise TypeError(f"{name} must hold real numbers; got dtype {array.dtype}. Convert it first.")
+    narrow = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
+    return xp.astype(array, xp.float32 if narrow else backend.default_float)
+
+
+def on_backend(backend: Backend, name: str, values: ArrayLike, dtype: Any) -> Array:
+    """A side argument, which may always be a list or a NumPy array, on the data's device."""
+    if library_of(values) == "numpy":
+        host = _host_numbers(name, values)
+        if host.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold real numbers; got dtype {host.dtype}. Convert it first.")
+        return backend.asarray(host.astype(np.float64), dtype)
+    if library_of(values) != library_of(backend.arange(1)):
+        raise TypeError(
+            f"{name} is a {library_of(values)} array, but the data is not. "
+            "Pass a list, a NumPy array or an array of the data's library."
+        )
+    return backend.xp.astype(values, dtype)
+
+
+@staged
+def _magnitude(backend: Backend, values: Array) -> tuple[Array, Array]:
+    magnitude = backend.largest_magnitude(values)
+    return magnitude, backend.xp.isfinite(magnitude)
+
+
+def check_finite(backend: Backend, name: str, values: Array) -> Table:
+    magnitude, finite = _magnitude(backend, values)
+    if backend.read(finite) is False:
+        xp = backend.xp
+        flat = xp.reshape(values, (-1,))
+        place = int(xp.argmin(xp.astype(xp.isfinite(flat), xp.int8)))
+        where = ", ".join(str(int(i)) for i in np.unravel_index(place, values.shape))
+        raise ValueError(
+            f"{name} contains {'NaN' if xp.isnan(flat[place]) else 'infinity'}, first at {name}[{where}]. "
+            "Remove or fill such values first."
+        )
+    return Table(values, magnitude)
+
+
+def check_rows(
+    backend: Backend, name: str, values: ArrayLike, *, min_rows: int = 1, n_columns: int | None = None
+) -> Array:
+    """Observations as an (n, d) float array. Their values are not looked at."""
+    x = as_floats(backend, name, values)
+    if x.ndim != 2:
+        way_out = f" For one column, pass {name}[:, None]." if x.ndim == 1 else ""
+        raise ValueError(
+            f"{name} must be 2-d, with a row for each observation; got shape {x.shape}.{way_out}"
+        )
+    if x.shape[0] < min_rows or x.shape[1] < 1:
+        rows = "1 row" if min_rows == 1 else f"{min_rows} rows"
+        raise ValueError(f"{name} needs at least {rows} and 1 column; got shape {x.shape}.")
+    if n_columns is not None and x.shape[1] != n_columns:
+        raise ValueError(f"{name} must have {n_columns} columns, to match the other data; got {x.shape[1]}.")
+    return x
+
+
+def check_weights(backend: Backend, name: str, values: ArrayLike, n_rows: int) -> Table:
+    """One non-negative weight for each row, in the wide type."""
+    weights = on_backend(backend, name, values, backend.wide)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"{name} must have one value for each row, shape ({n_rows},); got {weights.shape}.")
+    table = check_finite(backend, name, weights)
+    if backend.read(backend.xp.min(weights) < 0):
+        raise ValueError(f"{name} has a negative value. Weights must be 0 or more.")
+    if backend.read(table.magnitude == 0):
+        raise ValueError(f"{name} is 0 everywhere. At least one weight must be positive.")
+    return table

@@ -1,0 +1,115 @@
+"""Choose the backend from the input, and move data between backends on request."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+
+from xpcluster._memory import current_budget
+from xpcluster._primitives import Backend
+from xpcluster._typing import Array, ArrayLike, DType
+
+
+class Plugin(NamedTuple):
+    """A backend package. It offers ``backend_for(array, budget)`` and ``asarray(values, dtype)``."""
+
+    package: str
+    install: str
+
+
+# An import table, not entry points: those find nothing when only PYTHONPATH is set.
+PLUGINS = {
+    "numpy": Plugin("xpcluster_numpy", "pip install ."),
+    "cupy": Plugin("xpcluster_cupy", 'pip install ".[cuda13]" (or ".[cuda12]")'),
+    "jax": Plugin("xpcluster_jax", 'pip install ".[jax]"'),
+}
+
+
+@functools.cache
+def _load(library: str) -> Any:
+    plugin = PLUGINS[library]
+    try:
+        importlib.import_module(library)
+    except ImportError as error:
+        raise ImportError(
+            f"backend={library!r} needs {library}, which did not import ({error}). "
+            f"In a clone of xpcluster, run: {plugin.install}"
+        ) from error
+    return importlib.import_module(plugin.package)
+
+
+def library_of(values: ArrayLike) -> str:
+    """The array library that holds `values`. Lists and data frames count as NumPy."""
+    if isinstance(values, np.ndarray) or not array_api_compat.is_array_api_obj(values):
+        return "numpy"
+    return array_api_compat.array_namespace(values).__name__.removeprefix("array_api_compat.").split(".")[0]
+
+
+def backend_for(x: ArrayLike, **other_data: ArrayLike) -> Backend:
+    """The backend of `x`. Any `other_data` that is not None must be in the same library."""
+    library = library_of(x)
+    for name, values in other_data.items():
+        if values is not None and library_of(values) != library:
+            raise TypeError(
+                f"{name} is a {library_of(values)} array, but the other data is in {library}. "
+                f"Move it first, as in xpcluster.asarray({name}, {library!r})."
+            )
+    if library in PLUGINS:
+        backend: Backend = _load(library).backend_for(x, current_budget())
+        return backend
+    if library == "dask":
+        raise TypeError("Dask arrays are not supported. Call .compute() on the array first.")
+    return Backend(array_api_compat.array_namespace(x), array_api_compat.device(x), current_budget())
+
+
+@contextlib.contextmanager
+def running_on(x: ArrayLike, **other_data: ArrayLike) -> Iterator[Backend]:
+    """Enter the backend of `x` for one public call."""
+    backend = backend_for(x, **other_data)
+    with backend.scope():
+        yield backend
+
+
+def to_host(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values) if library_of(values) == "numpy" else backend_for(values).to_host(values)
+
+
+def asarray(x: ArrayLike, backend: str, *, dtype: DType = None) -> Array:
+    """Move data to a backend.
+
+    Parameters
+    ----------
+    x : array, list or data frame
+        The data, in any library.
+    backend : {"numpy", "cupy", "jax", "auto"}
+        "auto" is CuPy if a GPU is usable, else NumPy.
+    dtype : dtype, optional
+        The type to convert to. By default it is kept: float64 never becomes float32 unasked.
+
+    Returns
+    -------
+    array
+        `x` itself if it is already there.
+    """
+    if backend == "auto":
+        backend = "numpy"
+        with contextlib.suppress(ImportError):
+            backend = "cupy" if _load("cupy").is_usable() else "numpy"
+    if not isinstance(backend, str) or backend not in PLUGINS:
+        raise ValueError(f"Unknown backend {backend!r}. Choose from: {', '.join(PLUGINS)}, auto.")
+    return _load(backend).asarray(x if library_of(x) == backend != "numpy" else to_host(x), dtype)
+
+
+def show_backends() -> None:
+    """Print which backends are installed and which kernels are active on each."""
+    for library in PLUGINS:
+        try:
+            probe = asarray(np.zeros(1, np.float32), library)
+            status = f"{importlib.import_module(library).__version__}: {backend_for(probe).describe()}"
+        except (ImportError, RuntimeError) as error:
+            status = f"not usable: {error}"
+        print(f"{library:6} {status}")

@@ -1,0 +1,94 @@
+"""Distances between rows."""
+
+from xpcluster._checks import check_rows
+from xpcluster._dispatch import running_on
+from xpcluster._metrics import Metric, Prepared, find_metric, prepare
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.pairs import count_pairs
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits, working_magnitude
+
+_WAY_OUT = "Use float32, or call pairwise_distances(x[start:stop], x) on a part of the rows at a time."
+
+
+def pairwise_distances(
+    x: ArrayLike, y: ArrayLike = None, *, metric: str = "euclidean", p: float = 2
+) -> Array:
+    """Compute the distance from each row of `x` to each row of `y`.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row.
+    y : array of shape (m, d), optional
+        In the same library as `x`. By default `x` itself; the result is then exactly symmetric.
+    metric : str
+        "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" ("cityblock"), "chebyshev",
+        "minkowski", "canberra", "hamming" or "jaccard", with SciPy's meanings.
+    p : float
+        The power of the Minkowski distance.
+
+    Returns
+    -------
+    array of shape (n, m)
+        Computed from differences: equal rows are at exactly 0.
+    """
+    with running_on(x, y=y) as backend:
+        xp, x = backend.xp, check_rows(backend, "x", x)
+        if y is not None:
+            y = check_rows(backend, "y", y, n_columns=x.shape[1])
+            x, y = (xp.astype(rows, xp.result_type(x, y), copy=False) for rows in (x, y))
+        measure = find_metric(metric, p, x.shape[1])
+        n, m = x.shape[0], (x if y is None else y).shape[0]
+        backend.require(n * m * backend.itemsize(x.dtype), f"A {n:,} x {m:,} distance matrix", _WAY_OUT)
+        backend = backend.for_work(n * m * x.shape[1])
+        rows = prepare(backend, x, y, measure)
+        return _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
+
+
+def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
+    """Compute the distance between each pair of rows, in condensed form.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row.
+    metric, p
+        As for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n * (n - 1) / 2,)
+        In SciPy's and R's order: (0, 1), (0, 2), ..., (1, 2), ...
+    """
+    with running_on(x) as backend:
+        x = check_rows(backend, "x", x)
+        measure = find_metric(metric, p, x.shape[1])
+        n_pairs = count_pairs(x.shape[0])
+        backend.require(n_pairs * backend.itemsize(x.dtype), f"A vector of {n_pairs:,} distances", _WAY_OUT)
+        backend = backend.for_work(2 * n_pairs * x.shape[1])
+        rows = prepare(backend, x, None, measure)
+        if n_pairs == 0:
+            return backend.full(0, 0, x.dtype)
+        return _checked(backend, _condensed(backend, rows.x, rows.unit, kernel=measure.kernel), rows, measure)
+
+
+@staged
+def _matrix(backend: Backend, x: Array, y: Array | None, unit: Array, *, kernel: Kernel) -> Array:
+    return backend.distance_block(x, y, kernel, unit)
+
+
+@staged
+def _condensed(backend: Backend, x: Array, unit: Array, *, kernel: Kernel) -> Array:
+    return backend.condensed_distances(x, kernel, unit)
+
+
+def _checked(backend: Backend, distances: Array, rows: Prepared, metric: Metric) -> Array:
+    # Only data near the top of the float range, or a power below 1, is worth a pass over the result.
+    unit = backend.read(rows.unit) or 0
+    reach = 2 * rows.x.shape[1] * unit * working_magnitude(backend, distances.dtype)
+    limit = float(backend.xp.finfo(distances.dtype).max)
+    if metric.degree and (reach > limit ** (1 / metric.degree) or 0 < metric.kernel.p < 1):
+        check_fits(backend, "The distances", distances)
+    return distances

@@ -1,0 +1,285 @@
+"""The public k-means call and its result."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+from xpcluster._checks import (
+    check_count,
+    check_finite,
+    check_real,
+    check_rows,
+    check_seed,
+    check_weights,
+    choose,
+    on_backend,
+)
+from xpcluster._dispatch import running_on
+from xpcluster._kmeans.lloyd import Runs, lloyd
+from xpcluster._kmeans.seeding import SEEDINGS, Seeding, first_best, n_trials
+from xpcluster._metrics import METRICS, Metric, transform_rows
+from xpcluster._primitives import Backend, staged
+from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import in_units, unit_for
+
+MEAN_METRICS = {name: metric for name, metric in METRICS.items() if metric.from_squares}
+
+_RESTART_WORK = 4.2e7
+_MOST_RESTARTS = 32
+_BATCH_WORK = 2**25
+
+
+@result
+class KMeansResult:
+    """A k-means fit. Arrays are in the library and on the device of the input.
+
+    Attributes
+    ----------
+    labels : integer array of shape (n,)
+        The nearest center of each row, the lowest on a tie.
+    centers : array of shape (k, d)
+        Of length 1 for spherical k-means.
+    inertia : 0-d array
+        The weighted sum of squared distances to the centers; of cosine distances if spherical.
+    sizes, within_ss : arrays of shape (k,)
+        The number of rows in each cluster, and its part of the inertia.
+    total_ss : 0-d array
+        The inertia of a single cluster.
+    n_iter : int
+    converged : bool
+        False if `max_iter` ended the fit.
+    """
+
+    labels: Array
+    centers: Array
+    inertia: Array
+    sizes: Array
+    within_ss: Array
+    total_ss: Array
+    n_iter: int
+    converged: bool
+    metric: str = static()
+
+    def predict(self, y: ArrayLike) -> Array:
+        """Return the nearest center of each row of `y`, the lowest on a tie."""
+        with running_on(self.centers, y=y) as backend:
+            xp, y = backend.xp, check_rows(backend, "y", y, n_columns=self.centers.shape[1])
+            backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape))
+            y, centers = (
+                xp.astype(part, xp.result_type(y, self.centers), copy=False) for part in (y, self.centers)
+            )
+            y, centers, _ = _in_working_units(backend, "y", y, centers, MEAN_METRICS[self.metric])
+            return _nearest_centers(backend, y, centers)
+
+    def __repr__(self) -> str:
+        share = 1 - float(self.inertia) / float(self.total_ss) if float(self.total_ss) > 0 else 0
+        ending = "converged after" if self.converged else "stopped by max_iter after"
+        return summary(
+            f"k-means ({self.metric}): {counted(self.labels.shape[0], 'row')} in {counted(self.sizes.shape[0], 'cluster')}",
+            {
+                "sizes": listing(self.sizes, "d", 12),
+                "inertia": f"{float(self.inertia):.7g} (the clusters explain {share:.1%} of the total)",
+                "fit": f"{ending} {counted(self.n_iter, 'iteration')}",
+            },
+        )
+
+
+class Plan(NamedTuple):
+    """How to run k-means from random starts."""
+
+    n_clusters: int
+    seeding: Seeding
+    seed: Any
+    max_iter: int = 300
+    tol: float = 1e-4
+    spherical: bool = False
+
+
+def kmeans(
+    x: ArrayLike,
+    n_clusters: int,
+    *,
+    init: str | ArrayLike = "k-means++",
+    n_init: int | str = "auto",
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    metric: str = "euclidean",
+    sample_weight: ArrayLike = None,
+    seed: Any = 0,
+) -> KMeansResult:
+    """Cluster rows around `n_clusters` means with Lloyd's algorithm.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row.
+    n_clusters : int
+        From 1 to n.
+    init : {"k-means++", "random", "random-partition"} or array of shape (n_clusters, d)
+        Greedy k-means++, distinct random rows, the means of random groups, or the centers of one start.
+    n_init : int or "auto"
+        Starts to try; the lowest inertia wins. "auto" goes by shape, from 32 on small data to 1 on large.
+    max_iter : int
+        The most iterations of one start.
+    tol : float
+        Stop once the squared moves of the centers add up to at most `tol` times the mean column
+        variance (or 100 times the variance within clusters, if less). 0 runs until no label changes.
+    metric : {"euclidean", "sqeuclidean", "cosine", "correlation"}
+        The last two give spherical k-means.
+    sample_weight : array of shape (n,), optional
+        Non-negative weights of the rows.
+    seed : int
+        The same seed gives the same starts on every backend.
+
+    Returns
+    -------
+    KMeansResult
+    """
+    with running_on(x) as backend:
+        xp, x = backend.xp, check_rows(backend, "x", x)
+        n_rows, n_columns = x.shape
+        n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
+        max_iter, tol = check_count("max_iter", max_iter, 1), check_real("tol", tol, 0)
+        measure, seed = mean_metric(metric), check_seed(backend, seed)
+        centers = None if isinstance(init, str) else _check_centers(backend, init, n_clusters, x, measure)
+        n_init = _count_starts(n_init, centers is not None, n_rows, n_columns, n_clusters)
+        backend = backend.for_work(n_init * n_rows * n_clusters * n_columns)
+        x, centers, unit = _in_working_units(backend, "x", x, centers, measure)
+        weights, weight_unit = None, backend.full((), 1, backend.wide)
+        if sample_weight is not None:
+            weights, weight_unit = check_weights(backend, "sample_weight", sample_weight, n_rows)
+            weights = weights / weight_unit
+
+        spherical = measure.degree == 0
+        if centers is None:
+            plan = Plan(n_clusters, choose("init", init, SEEDINGS), seed, max_iter, tol, spherical)
+            runs = _best_of_starts(backend, x, weights, plan, n_init)
+        else:
+            runs = lloyd(
+                backend, x[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
+            )
+        *arrays, n_iter, converged, n_filled = _report(backend, runs, unit, weight_unit, spherical=spherical)
+        if (filled := backend.read(n_filled)) not in (None, n_clusters):
+            cause = (
+                f"x has only {counted(filled, 'distinct point')}" if converged else "max_iter ended the fit"
+            )
+            warnings.warn(
+                f"Only {filled} of n_clusters={n_clusters} clusters have rows: {cause}.", stacklevel=2
+            )
+        if backend.read(xp.isfinite(arrays[2])) is False:
+            raise ValueError(
+                "The inertia overflows the float type of x. Rescale x, or use a wider float type."
+            )
+        return KMeansResult(*arrays, backend.plain(n_iter), backend.plain(converged), metric)  # type: ignore[call-arg]
+
+
+def mean_metric(name: str) -> Metric:
+    if name in (*METRICS, "precomputed") and name not in MEAN_METRICS:
+        raise ValueError(
+            f"k-means needs a metric that means minimise, and metric={name!r} is not one. "
+            f"Choose from: {', '.join(MEAN_METRICS)}; or use linkage."
+        )
+    return choose("metric", name, MEAN_METRICS)
+
+
+def _check_centers(backend: Backend, init: ArrayLike, n_clusters: int, x: Array, metric: Metric) -> Array:
+    centers = on_backend(backend, "init", init, x.dtype)
+    if centers.shape != (n_clusters, x.shape[1]):
+        raise ValueError(
+            f"init must be one of {', '.join(SEEDINGS)}, or centers of shape (n_clusters, d) = "
+            f"{(n_clusters, x.shape[1])}; got shape {centers.shape}."
+        )
+    return transform_rows(backend, "init", check_finite(backend, "init", centers).values, metric)
+
+
+def _count_starts(
+    n_init: int | str, given_centers: bool, n_rows: int, n_columns: int, n_clusters: int
+) -> int:
+    if isinstance(n_init, str):
+        choose("n_init", n_init, {"auto": None})
+        work = n_rows * (n_columns + 8) * max(n_clusters, 16)
+        return (
+            1 if given_centers or n_clusters == 1 else min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
+        )
+    n_starts = check_count("n_init", n_init, 1)
+    if given_centers and n_starts > 1:
+        raise ValueError(f"n_init={n_starts} would repeat the one start that init gives. Leave n_init out.")
+    return n_starts
+
+
+def _in_working_units(
+    backend: Backend, name: str, x: Array, centers: Array | None, metric: Metric
+) -> tuple[Array, Array | None, Array]:
+    magnitude = check_finite(backend, name, x).magnitude
+    if metric.degree == 0:
+        return transform_rows(backend, name, x, metric), centers, backend.full((), 1, x.dtype)
+    if centers is not None:
+        magnitude = backend.xp.maximum(magnitude, backend.largest_magnitude(centers))
+    unit = unit_for(backend, magnitude, only_if_needed=True)
+    return in_units(backend, x, unit), None if centers is None else in_units(backend, centers, unit), unit
+
+
+def runs_per_batch(backend: Backend, n_rows: int, n_columns: int, n_clusters: int) -> int:
+    """How many runs to do at once: small ones share each call, large ones gain nothing by it."""
+    by_memory = backend.block_rows(
+        n_rows * (n_trials(n_clusters) + 8) + 8 * n_clusters * n_columns, _MOST_RESTARTS
+    )
+    return max(min(by_memory, _BATCH_WORK // (n_rows * n_columns * n_clusters)), 1)
+
+
+def run_batch(backend: Backend, x: Array, weights: Array | None, plan: Plan, numbers: range) -> Runs:
+    """Run the starts with these `numbers` on the (1 or r, n, d) rows `x`."""
+    draws = backend.uniform(plan.seed, numbers, plan.seeding.draws(x.shape[1], plan.n_clusters))
+    centers = plan.seeding.start(backend, x, weights, draws, n_clusters=plan.n_clusters)
+    return lloyd(backend, x, weights, centers, plan.max_iter, plan.tol, spherical=plan.spherical)
+
+
+def _best_of_starts(backend: Backend, x: Array, weights: Array | None, plan: Plan, n_starts: int) -> Runs:
+    n_batches = math.ceil(n_starts / runs_per_batch(backend, *x.shape, plan.n_clusters))
+    size, best = math.ceil(n_starts / n_batches), None
+    for first in range(0, n_starts, size):
+        runs = run_batch(backend, x[None, ...], weights, plan, range(first, min(first + size, n_starts)))
+        best = _keep_best(backend, best, runs)
+    assert best is not None
+    return best
+
+
+@staged
+def _keep_best(backend: Backend, earlier: Runs | None, runs: Runs) -> Runs:
+    xp = backend.xp
+    if earlier is not None:
+        runs = Runs(*(xp.concat(parts, axis=0) for parts in zip(earlier, runs, strict=True)))
+    best = first_best(backend, xp.sum(runs.square, axis=1), runs.centers)[None]
+    return Runs(*(xp.take(part, best, axis=0) for part in runs))
+
+
+@staged
+def _report(
+    backend: Backend, run: Runs, unit: Array, weight_unit: Array, *, spherical: bool
+) -> tuple[Array, ...]:
+    xp, dtype = backend.xp, run.centers.dtype
+    within, total = run.square[0, :], run.total[0]
+    if spherical:
+        # On unit vectors 1 - cos is half the squared distance; the mean's length gives the total's.
+        within, total = within / 2, total / (1 + xp.sqrt(xp.maximum(1 - total / xp.sum(run.weight), 0.0)))
+    inertia, within, total = (
+        xp.astype(v * unit * weight_unit * unit, dtype) for v in (xp.sum(within), within, total)
+    )
+    labels, n_filled = xp.astype(run.labels[0, :], backend.index), xp.count_nonzero(run.weight)
+    return (
+        labels,
+        run.centers[0, ...] * unit,
+        inertia,
+        run.sizes[0, :],
+        within,
+        total,
+        run.n_iter[0],
+        run.converged[0],
+        n_filled,
+    )
+
+
+@staged
+def _nearest_centers(backend: Backend, y: Array, centers: Array) -> Array:
+    return backend.xp.astype(backend.assign(y[None, ...], centers[None, ...]).labels[0, :], backend.index)

@@ -1,0 +1,199 @@
+"""Lloyd's iterations for a batch of r runs, with sums updated from the rows that moved."""
+
+from typing import NamedTuple
+
+from xpcluster._kmeans.seeding import pick_rows
+from xpcluster._metrics import unit_length
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import Rows, add_parts
+from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.records import Assignment, Moments
+from xpcluster._typing import Array
+
+# A cluster's sums are taken afresh once its squares or its weight fall this far below their peak,
+# as taking rows out of a sum leaves the rounding of the peak behind.
+_SQUARE_DROP = 256
+_WEIGHT_DROP = 4
+
+# `tol` is relative to the variance of the data, but to no more than this many times the variance
+# within clusters: else a few far rows would end the fit at once.
+_MOST_VARIANCE = 100
+
+
+class Runs(NamedTuple):
+    """Finished runs, along the first axis. The sums are as in `Moments`."""
+
+    centers: Array
+    labels: Array
+    sizes: Array
+    weight: Array
+    square: Array
+    total: Array
+    n_iter: Array
+    converged: Array
+
+
+class _Clusters(NamedTuple):
+    centers: Array
+    sums: Moments
+    peak_square: Array
+    peak_weight: Array
+
+
+class _State(NamedTuple):
+    clusters: _Clusters
+    assignment: Assignment
+    changed: Array
+    n_iter: Array
+    converged: Array
+    done: Array
+
+
+def _per_run(backend: Backend, flags: Array, chosen: Array, others: Array) -> Array:
+    return backend.xp.where(backend.xp.reshape(flags, (-1,) + (1,) * (chosen.ndim - 1)), chosen, others)
+
+
+def total_squares(backend: Backend, centers: Array, sums: Moments) -> Array:
+    """The sum of squares about the grand mean, for each run."""
+    xp = backend.xp
+    heaviest = pick_rows(backend, centers, xp.argmax(sums.weight, axis=1)[:, None])
+    weight = sums.weight[..., None]
+    shift = sums.offset / xp.where(weight > 0, weight, 1.0)
+    means = xp.where(weight > 0, xp.astype(centers, backend.wide) - heaviest + shift, 0.0)
+    means = means - xp.sum(weight * means, axis=1, keepdims=True) / xp.sum(weight, axis=1, keepdims=True)
+    within = sums.square - xp.vecdot(shift, sums.offset)
+    return xp.sum(within + sums.weight * xp.vecdot(means, means), axis=1)
+
+
+def _move_to_means(backend: Backend, clusters: _Clusters, active: Array, spherical: bool) -> _Clusters:
+    """Move the centers of the `active` runs, and restate the sums about the new centers."""
+    xp, (centers, sums, _, peak_weight) = backend.xp, clusters
+    movable = (sums.weight * _WEIGHT_DROP > peak_weight) & active[:, None]
+    means = centers + sums.offset / xp.where(movable, sums.weight, 1.0)[..., None]
+    if spherical:
+        means, cancelled = unit_length(backend, means)
+        movable = movable & ~cancelled
+    moved = xp.where(movable[..., None], xp.astype(means, centers.dtype), centers)
+    step = xp.astype(moved, backend.wide) - centers
+    offset = sums.offset - sums.weight[..., None] * step
+    square = xp.maximum(sums.square - xp.vecdot(step, sums.offset + offset), 0.0)
+    return clusters._replace(centers=moved, sums=sums._replace(offset=offset, square=square))
+
+
+def _relocate_empty(
+    backend: Backend,
+    x: Array,
+    weights: Array | None,
+    centers: Array,
+    labels: Array,
+    empty: Array,
+    floor: float,
+) -> Array:
+    """Put each empty center on the row farthest from all centers in use, if that is beyond `floor`."""
+    xp, clusters = backend.xp, backend.arange(centers.shape[1])
+
+    def to_own_center(rows: Rows) -> tuple[Array]:
+        own = pick_rows(backend, centers, labels[:, rows])
+        return (backend.reduce_gaps(x[:, rows, :], own, SQUARES).mT,)
+
+    def place_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        centers, empty, squares = state
+        room = xp.max(squares, axis=1, keepdims=True) > floor
+        chosen = (clusters == xp.argmax(xp.astype(empty, xp.int8), axis=1)[:, None]) & empty & room
+        row = pick_rows(backend, x, xp.argmax(squares, axis=1)[:, None])
+        squares = backend.capped_squares(x, None, row, squares)[:, 0, :]
+        return xp.where(chosen[..., None], row, centers), empty & ~chosen & room, squares
+
+    squares = backend.map_rows(to_own_center, x.shape[1], 4 * centers.shape[0] * x.shape[2])[0].mT
+    squares = squares if weights is None else xp.where(weights > 0, squares, 0.0)
+    return backend.loop(lambda state: xp.any(state[1]), place_one, (centers, empty, squares))[0]
+
+
+@staged
+def lloyd(
+    backend: Backend,
+    x: Array,
+    weights: Array | None,
+    centers: Array,
+    max_iter: int,
+    tol: float,
+    *,
+    spherical: bool,
+) -> Runs:
+    """Iterate from the (r, k, d) `centers` on the (1 or r, n, d) rows `x`."""
+    xp, n_runs = backend.xp, centers.shape[0]
+    # Unit vectors along one line differ by rounding; they are not distinct points.
+    floor = (8 * float(xp.finfo(x.dtype).eps)) ** 2 if spherical else 0.0
+    centers = unit_length(backend, centers)[0] if spherical else centers
+    assignment = backend.assign(x, centers)
+    sums = backend.moments(x, weights, centers, assignment.labels)
+    per_value = tol / (xp.sum(sums.weight, axis=1) * x.shape[2])
+
+    def update_centers(state: _State) -> tuple[_Clusters, Array]:
+        """The means of the current labels, and which runs they settle."""
+        labels, active = state.assignment.labels, ~state.done
+
+        def review(clusters: _Clusters, fresh: Array) -> tuple[_Clusters, Array, Array, Array]:
+            step = xp.astype(clusters.centers, backend.wide) - state.clusters.centers
+            shift = xp.sum(step * step, axis=(1, 2))
+            small = shift <= per_value * _MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1)
+            small = backend.when(
+                xp.any(small & state.changed & active),
+                lambda small: small & (shift <= per_value * total_squares(backend, *clusters[:2])),
+                small,
+            )
+            settled = small | ~state.changed
+            worn = clusters.peak_square > _SQUARE_DROP * clusters.sums.square
+            worn = xp.any(
+                worn
+                | (clusters.peak_weight >= _WEIGHT_DROP * clusters.sums.weight) & (clusters.peak_weight > 0),
+                axis=1,
+            )
+            last = settled | (state.n_iter + 1 >= max_iter)
+            return clusters, settled, fresh, active & (worn | (last & ~fresh))
+
+        def resum(pending: tuple[_Clusters, Array, Array, Array]) -> tuple[_Clusters, Array, Array, Array]:
+            old, _, fresh, due = pending
+            sums = backend.moments(x, weights, old.centers, xp.where(due[:, None], labels, -1))
+            clusters = _Clusters(
+                old.centers,
+                Moments(*(_per_run(backend, due, a, b) for a, b in zip(sums, old.sums, strict=True))),
+                _per_run(backend, due, sums.square, old.peak_square),
+                _per_run(backend, due, sums.weight, old.peak_weight),
+            )
+            return review(_move_to_means(backend, clusters, due, spherical), fresh | due)
+
+        first = review(_move_to_means(backend, state.clusters, active, spherical), state.n_iter == 0)
+        return backend.loop(lambda pending: xp.any(pending[3]), resum, first)[:2]
+
+    def iterate(state: _State) -> _State:
+        (means, sums, peak_square, peak_weight), settled = update_centers(state)
+        labels, active = state.assignment.labels, ~state.done
+        empty = (sums.weight == 0) & active[:, None]
+        centers = backend.when(
+            xp.any(empty),
+            lambda means: _relocate_empty(backend, x, weights, means, labels, empty, floor),
+            means,
+        )
+        assignment = backend.assign(x, centers, state.assignment)
+        change = backend.moments(x, weights, centers, assignment.labels, labels)
+        sums = Moments(*add_parts(sums, change))
+        # A cluster that has just been filled or emptied means another iteration.
+        steady = xp.all((sums.weight * _WEIGHT_DROP > peak_weight) == (peak_weight > 0), axis=1)
+        converged = state.converged | (active & settled & steady)
+        n_iter = state.n_iter + xp.astype(active, backend.index)
+        clusters = _Clusters(
+            centers, sums, xp.maximum(peak_square, sums.square), xp.maximum(peak_weight, sums.weight)
+        )
+        return _State(
+            clusters, assignment, change.moved > 0, n_iter, converged, converged | (n_iter >= max_iter)
+        )
+
+    no = backend.full(n_runs, False, xp.bool)
+    clusters = _Clusters(centers, sums, sums.square, sums.weight)
+    state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)
+    state = backend.loop(lambda state: ~xp.all(state.done), iterate, state)
+    centers, labels = state.clusters.centers, state.assignment.labels
+    sums = backend.moments(x, weights, centers, labels)
+    total = total_squares(backend, centers, sums)
+    return Runs(centers, labels, sums.sizes, sums.weight, sums.square, total, state.n_iter, state.converged)

@@ -1,0 +1,132 @@
+"""The public linkage call: choose a store and a driver, and turn their merges into a tree."""
+
+from xpcluster._dispatch import running_on
+from xpcluster._linkage.merging import merge_all
+from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
+from xpcluster._linkage.spanning import spanning_tree
+from xpcluster._linkage.stores import Edges, MatrixStore, MeansStore
+from xpcluster._metrics import EUCLIDEAN, Metric, prepare
+from xpcluster._precomputed import Source, check_source, distance_square, require_matrix
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.formulas import SQUARES
+from xpcluster._tree import Tree
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits
+
+_SMALL_MATRIX = 2**16
+_WAY_OUT = (
+    "Given rows, these need no matrix: method='single'; method='ward' with metric='euclidean'; "
+    "method='average' with metric='cosine', 'correlation' or 'sqeuclidean'. float32 halves the matrix."
+)
+
+
+def linkage(
+    x: ArrayLike, method: str = "ward", *, metric: str = "euclidean", p: float = 2, beta: float = DEFAULT_BETA
+) -> Tree:
+    """Build the exact agglomerative tree.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row; or their distances, square or condensed, with ``metric="precomputed"``.
+    method : str
+        "single", "complete", "average", "weighted" ("mcquitty"), "ward" ("ward.D2"), "centroid" and
+        "median" as in SciPy; "ward.D" as in R's ``hclust``; "flexible" as in R's ``agnes``.
+    metric : str
+        Any of `pairwise_distances`, or "precomputed". Every method accepts every metric.
+    p : float
+        The power of the Minkowski distance.
+    beta : float
+        For "flexible", from -1 to 1. R's ``par.method`` is ``(1 - beta) / 2``.
+
+    Returns
+    -------
+    Tree
+
+    Raises
+    ------
+    MemoryError
+        If the method needs an n x n matrix that cannot fit. Single linkage, Ward on Euclidean distance,
+        and average linkage on cosine, correlation or squared Euclidean distance need none.
+    """
+    with running_on(x) as backend:
+        rule = find_method(method, beta)
+        source = check_source(backend, x, metric, p)
+        return build_tree(backend.for_work(source.work), source, rule)
+
+
+def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
+    x, n_rows, metric = source
+    # A matrix that is tiny, or no larger than the rows, is the faster store.
+    matrix_is_cheap = n_rows**2 <= max(min(_SMALL_MATRIX, backend.budget // 64), 2 * n_rows * x.shape[-1])
+    if (
+        metric is not None
+        and not matrix_is_cheap
+        and (method.formula is None or metric.name in method.from_means)
+    ):
+        backend.require(
+            3 * x.shape[0] * x.shape[1] * backend.itemsize(x.dtype),
+            f"A tree of {n_rows:,} rows",
+            "Use float32, or fewer columns.",
+        )
+        rows, _, unit = prepare(backend, x, None, metric)
+        parts = _tree_from_rows(backend, rows, unit, method=method, metric=metric)
+    else:
+        x, unit = require_matrix(
+            backend, source, f"{method.name.capitalize()} linkage", _WAY_OUT, copies=1.25
+        )
+        parts = _tree_from_matrix(backend, x, unit, n_rows=n_rows, method=method, metric=metric)
+    check_fits(backend, "The heights", parts[1])
+    return Tree(*parts, method.name, "precomputed" if metric is None else metric.name)
+
+
+@staged
+def _tree_from_rows(
+    backend: Backend, x: Array, unit: Array, *, method: Method, metric: Metric
+) -> tuple[Array, ...]:
+    kernel = SQUARES if metric.from_squares else metric.kernel
+    store = MeansStore.of_rows(backend, x, kernel, mergeable=method.formula is not None)
+    if method.formula is None:
+        edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), kernel)
+    else:
+        edges = merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), method)
+    merges, heights, sizes = order_merges(backend, edges, method.rising)
+    if metric.degree == 0:  # The cosine kernel's own finish would cap Ward's heights at 2.
+        return merges, heights / 2 if metric.from_squares else heights, sizes
+    return (
+        merges,
+        metric.kernel.finish(backend.xp, heights, None, 0.0, unit) if metric.from_squares else heights * unit,
+        sizes,
+    )
+
+
+@staged
+def _tree_from_matrix(
+    backend: Backend, x: Array, unit: Array, *, n_rows: int, method: Method, metric: Metric | None
+) -> tuple[Array, ...]:
+    if method.squared and metric == EUCLIDEAN:
+        values = backend.distance_block(x, None, SQUARES)
+        units: tuple[Array, ...] = (unit,)
+    else:
+        values, units = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
+        if method.squared:
+            values *= values
+    if method.formula is None:
+        edges = spanning_tree(backend, MatrixStore(values), backend.full(n_rows, 0, x.dtype), SQUARES)
+    else:
+        edges = merge_all(backend, MatrixStore(values), backend.full(n_rows, 1, x.dtype), method)
+    merges, heights, sizes = order_merges(backend, edges, method.rising)
+    heights = backend.xp.sqrt(heights) if method.squared else heights
+    for factor in units:
+        heights = heights * factor
+    return merges, heights, sizes
+
+
+def order_merges(backend: Backend, edges: Edges, rising: bool) -> tuple[Array, Array, Array]:
+    """SciPy's merges, heights and sizes: by rising height if that is possible, else in the order made."""
+    xp = backend.xp
+    order = xp.argsort(edges.first, stable=True)
+    for key in (edges.times, edges.heights) if rising else (edges.times,):
+        order = order[xp.argsort(key[order], stable=True)]
+    merges, sizes = backend.join_edges(edges.first[order], edges.second[order])
+    return merges, edges.heights[order], sizes

@@ -1,0 +1,76 @@
+"""The spanning-tree driver for single linkage: Borůvka's algorithm, in O(n) memory beyond the store."""
+
+from typing import NamedTuple
+
+from xpcluster._linkage.stores import Edges, Store
+from xpcluster._primitives import Backend
+from xpcluster._primitives.formulas import Kernel
+from xpcluster._typing import Array
+
+
+class _State(NamedTuple):
+    component: Array
+    """Of each row, named by its root row."""
+    neighbour: Array
+    distance: Array
+    """To the nearest row outside the component; a lower bound once the neighbour is inside."""
+    edges: Edges
+    """A root records its edge in its own place when it joins another component."""
+    n_rounds: Array
+
+
+def _lowest_in_component(backend: Backend, component: Array, values: Array) -> Array:
+    """For each row, the row of its component with the lowest value."""
+    xp = backend.xp
+    order = xp.argsort(values, stable=True)
+    order = order[xp.argsort(component[order], stable=True)]
+    return order[xp.searchsorted(component[order], component)]
+
+
+def _roots(backend: Backend, target: Array) -> Array:
+    """Follow `target` into its cycle, and return the lowest member. Tied edges can make long cycles."""
+    xp, n_rows = backend.xp, target.shape[0]
+
+    def double(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        reach, far, lowest = state
+        return 2 * reach, far[far], xp.minimum(lowest, lowest[far])
+
+    start = (backend.full((), 1, backend.index), target, backend.arange(n_rows))
+    _, far, lowest = backend.loop(lambda state: state[0] < n_rows, double, start)
+    return lowest[far]
+
+
+def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: Kernel) -> Edges:
+    """The edges of a minimum spanning tree. `lower_bounds` holds a zero for each row."""
+    xp, n_rows = backend.xp, lower_bounds.shape[0]
+    rows = backend.arange(n_rows)
+
+    def join_components(state: _State) -> _State:
+        component = state.component
+
+        def search(stale: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            neighbour, distance = store.nearest(backend, stale, component, kernel)
+            return backend.put(found[0], stale, neighbour), backend.put(found[1], stale, distance)
+
+        def outgoing(neighbour: Array, distance: Array) -> Array:
+            return xp.where(component[neighbour] == component, xp.inf, distance)
+
+        # A stale row cannot matter while its component knows an edge no longer than the row's bound.
+        known = outgoing(state.neighbour, state.distance)
+        promising = state.distance < known[_lowest_in_component(backend, component, known)]
+        neighbour, distance = backend.for_rows(promising, search, (state.neighbour, state.distance), 8)
+        best = _lowest_in_component(backend, component, outgoing(neighbour, distance))
+        joined = _roots(backend, xp.where(component == rows, component[neighbour[best]], component))
+        new = Edges(best, neighbour[best], distance[best], xp.minimum(best, neighbour[best]))
+        joining = (component == rows) & (joined != rows)
+        edges = Edges(*(xp.where(joining, a, b) for a, b in zip(new, state.edges, strict=True)))
+        return _State(joined, neighbour, distance, edges, state.n_rounds + 1)
+
+    def unfinished(state: _State) -> Array:
+        return xp.any(state.component != state.component[0]) & (state.n_rounds < n_rows.bit_length())
+
+    edges = Edges(rows, rows, xp.zeros_like(lower_bounds), rows)
+    start = _State(rows, backend.arange(n_rows), lower_bounds, edges, backend.full((), 0, backend.index))
+    state = backend.loop(unfinished, join_components, start)
+    others = rows[:-1] + xp.astype(rows[:-1] >= state.component[0], backend.index)
+    return Edges(*(part[others] for part in state.edges))

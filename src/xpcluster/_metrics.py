@@ -1,0 +1,145 @@
+"""The one table of metrics that serves every algorithm."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xpcluster._checks import check_finite, check_real, choose
+from xpcluster._primitives import Backend, formulas, staged
+from xpcluster._primitives.control import Rows
+from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
+from xpcluster._typing import Array
+from xpcluster._units import unit_for
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A kernel, applied to rows that `transform` has prepared.
+
+    Multiplying the data by c multiplies distances by ``c ** degree``. `transform` returns the rows and
+    a mask of those that have no distance, for the reason `undefined`.
+    """
+
+    name: str
+    kernel: Kernel
+    degree: int
+    transform: Callable[[Backend, Array], tuple[Array, Array | None]] | None = None
+    undefined: str = ""
+
+    @property
+    def from_squares(self) -> bool:
+        """Whether it is a rising function of the squared Euclidean distance of the prepared rows."""
+        return self.kernel.fold == SQUARES.fold
+
+
+class Prepared(NamedTuple):
+    """Rows ready for a metric's kernel, and what one unit of them is worth."""
+
+    x: Array
+    y: Array | None
+    unit: Array
+
+
+def unit_length(backend: Backend, x: Array) -> tuple[Array, Array]:
+    """Rows scaled to length 1 along the last axis, and which of them were all zeros."""
+    xp = backend.xp
+    largest = xp.max(xp.abs(x), axis=-1, keepdims=True)
+    x = x / xp.where(largest > 0, largest, 1.0)  # Squares of tiny rows would vanish.
+    return x / xp.sqrt(xp.maximum(xp.sum(x * x, axis=-1, keepdims=True), 1.0)), largest[..., 0] == 0
+
+
+def _centered_unit_length(backend: Backend, x: Array) -> tuple[Array, Array]:
+    x = x * 0.5 - x[:, :1] * 0.5  # Exact for a constant row, and keeps the digits of a shifted one.
+    return unit_length(backend, x - backend.xp.sum(x / x.shape[1], axis=1, keepdims=True))
+
+
+def _halved(backend: Backend, x: Array) -> tuple[Array, None]:
+    return x * 0.5, None  # So that |a| + |b| cannot overflow.
+
+
+def _present(backend: Backend, x: Array) -> tuple[Array, None]:
+    return backend.xp.astype(x != 0, x.dtype), None
+
+
+_SUM_OF_GAPS = Fold(formulas.absolute_gap)
+_LARGEST_GAP = Fold(formulas.absolute_gap, largest=True)
+_COSINE = Kernel("cosine", SQUARES.fold, formulas.as_cosine)
+_MANHATTAN = Metric("manhattan", Kernel("manhattan", _SUM_OF_GAPS, formulas.as_length), 1)
+_MINKOWSKI = Kernel("minkowski", Fold(formulas.power_of_gap), formulas.as_pth_root, _LARGEST_GAP)
+_JACCARD = Kernel("jaccard", _SUM_OF_GAPS, formulas.as_share_of_guide, Fold(formulas.either))
+
+METRICS = {
+    "euclidean": Metric("euclidean", Kernel("euclidean", SQUARES.fold, formulas.as_root), 1),
+    "sqeuclidean": Metric("sqeuclidean", SQUARES, 2),
+    "cosine": Metric("cosine", _COSINE, 0, unit_length, "is all zeros"),
+    "correlation": Metric("correlation", _COSINE, 0, _centered_unit_length, "is constant"),
+    "manhattan": _MANHATTAN,
+    "cityblock": _MANHATTAN,
+    "chebyshev": Metric("chebyshev", Kernel("chebyshev", _LARGEST_GAP, formulas.as_length), 1),
+    "minkowski": Metric("minkowski", _MINKOWSKI, 1),
+    "canberra": Metric(
+        "canberra", Kernel("canberra", Fold(formulas.relative_gap), formulas.as_length), 0, _halved
+    ),
+    "hamming": Metric("hamming", Kernel("hamming", Fold(formulas.mismatch), formulas.as_share_of_p), 0),
+    "jaccard": Metric("jaccard", _JACCARD, 0, _present),
+}
+EUCLIDEAN = METRICS["euclidean"]
+_MINKOWSKI_NAMES = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
+
+
+def is_precomputed(metric: object) -> bool:
+    """Whether the input holds distances. Any other name must be in the table."""
+    return choose("metric", metric, {**METRICS, "precomputed": None}) is None
+
+
+def find_metric(name: str, p: float, n_columns: int) -> Metric:
+    metric = choose("metric", name, METRICS)
+    p = check_real("p", p, 0)
+    if name == "minkowski":
+        if p == 0:
+            raise ValueError("p must be above 0. To count differing columns, use metric='hamming'.")
+        if p in _MINKOWSKI_NAMES:
+            return METRICS[_MINKOWSKI_NAMES[p]]
+        return replace(metric, kernel=replace(metric.kernel, p=p))
+    if p != 2:
+        raise ValueError(f"p={p:g} has no effect on metric={name!r}. Use metric='minkowski', or leave p out.")
+    return replace(metric, kernel=replace(metric.kernel, p=float(n_columns))) if name == "hamming" else metric
+
+
+@staged
+def _transformed(backend: Backend, x: Array, *, metric: Metric) -> tuple[Array, Array]:
+    xp = backend.xp
+
+    def block(rows: Rows) -> tuple[Array, Array]:
+        assert metric.transform is not None
+        values, undefined = metric.transform(backend, x[rows, ...])
+        return values, backend.full(values.shape[0], False, xp.bool) if undefined is None else undefined
+
+    values, undefined = backend.map_rows(block, x.shape[0], 4 * x.shape[1])
+    return values, xp.where(xp.any(undefined), xp.argmax(xp.astype(undefined, xp.int8)), -1)
+
+
+def transform_rows(backend: Backend, name: str, x: Array, metric: Metric) -> Array:
+    if metric.transform is None:
+        return x
+    values, first_undefined = _transformed(backend, x, metric=metric)
+    if (row := backend.read(first_undefined)) not in (None, -1):
+        raise ValueError(
+            f"Row {row} of {name} {metric.undefined}, so its {metric.name} distance is undefined. "
+            "Remove that row, or use another metric."
+        )
+    return values
+
+
+def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prepared:
+    """Check the values of `x` and `y`, and make them ready for the metric's kernel."""
+    xp, magnitude = backend.xp, check_finite(backend, "x", x).magnitude
+    if y is not None:
+        magnitude = xp.maximum(magnitude, check_finite(backend, "y", y).magnitude)
+        y = transform_rows(backend, "y", y, metric)
+    x = transform_rows(backend, "x", x, metric)
+    if metric.degree == 0:
+        return Prepared(x, y, backend.full((), 1, x.dtype))
+    unit = unit_for(backend, magnitude)
+    return Prepared(x / unit, None if y is None else y / unit, unit)

@@ -1,0 +1,161 @@
+"""Principal axes of standardised rows, which all but the SVD read in blocks and never copy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xpcluster._eigen import dense_eigenpairs, krylov_eigenpairs, krylov_pays
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import BlockFunction, Rows
+from xpcluster._scale import Standardizer
+from xpcluster._typing import Array
+
+
+class Data(NamedTuple):
+    """Rows, and how to standardise them to a size that is safe to square."""
+
+    x: Array
+    standardizer: Standardizer
+
+    def block(self, rows: Rows) -> Array:
+        return self.standardizer.apply(self.x[rows, ...])
+
+
+class Axes(NamedTuple):
+    """Falling singular values, their axes as columns, and the sum of squares of all the data."""
+
+    singular: Array
+    vectors: Array
+    total: Array
+
+
+def _well_conditioned(backend: Backend, squares: Array) -> bool:
+    """Whether eigenvalues of a product of the data with itself, which squares its condition, are accurate."""
+    least = 2e-3 if backend.itemsize(squares.dtype) == 4 else 1e-5
+    return bool(backend.read(squares[-1] > least * squares[0]))
+
+
+def _sum_blocks(backend: Backend, data: Data, block: BlockFunction, n_results: int) -> Array:
+    # A block of fewer rows than its product has columns would spend its time adding products up.
+    return backend.sum_rows(block, data.x.shape[0], 2 * data.x.shape[1], 4 * n_results)[0]
+
+
+@staged
+def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
+    """The wide (d, d) product of the rotated data with itself."""
+
+    def block(rows: Rows) -> tuple[Array]:
+        values = data.block(rows) if rotation is None else data.block(rows) @ rotation
+        return (backend.xp.astype(values.mT @ values, backend.wide),)
+
+    return _sum_blocks(backend, data, block, data.x.shape[1])
+
+
+@staged
+def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
+    def block(rows: Rows) -> tuple[Array]:
+        values = data.block(rows)
+        return (backend.xp.astype((values @ vectors).mT @ values, backend.wide),)
+
+    product = _sum_blocks(backend, data, block, vectors.shape[1])
+    return backend.xp.astype(product.mT, data.x.dtype)
+
+
+@staged
+def _total(backend: Backend, data: Data) -> Array:
+    def block(rows: Rows) -> tuple[Array]:
+        values = data.block(rows)
+        return (backend.xp.sum(backend.xp.vecdot(values, values), dtype=backend.wide),)
+
+    return _sum_blocks(backend, data, block, 1)
+
+
+@staged
+def _svd(backend: Backend, values: Array, *, count: int) -> Axes:
+    xp = backend.xp
+    _, singular, axes = xp.linalg.svd(values, full_matrices=False)
+    return Axes(singular[:count], axes[:count, :].mT, xp.sum(singular * singular, dtype=backend.wide))
+
+
+def _require(backend: Backend, n_numbers: int, solver: str) -> None:
+    way_out = "Ask for a few components with solver='auto', which reads the rows in blocks."
+    backend.require(n_numbers * backend.itemsize(backend.wide), f"PCA with solver={solver!r}", way_out)
+
+
+def by_svd(backend: Backend, data: Data, count: int) -> Axes:
+    _require(backend, 4 * data.x.shape[0] * data.x.shape[1], "svd")
+    return _svd(backend, data.block(slice(None)), count=count)
+
+
+@staged
+def _square_root(backend: Backend, products: Array) -> Array:
+    """A factor f with f'f = `products`, as accurate in its small columns as in its large ones."""
+    xp = backend.xp
+    lengths = xp.sqrt(xp.linalg.diagonal(products))
+    divisors = xp.where(lengths > 0, lengths, 1.0)
+    values, vectors = xp.linalg.eigh(products / divisors / divisors[:, None])
+    return xp.sqrt(xp.maximum(values, 0.0))[:, None] * vectors.mT * lengths
+
+
+def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
+    xp, dtype, n_columns = backend.xp, data.x.dtype, data.x.shape[1]
+    _require(backend, 6 * n_columns**2, "covariance")
+    products = _products(backend, data, None)
+    total = xp.linalg.trace(products)
+    pairs = None
+    if krylov_pays(n_columns, count):
+        narrow = xp.astype(products, dtype)
+        pairs = krylov_eigenpairs(backend, lambda block: narrow @ block, n_columns, count, dtype)
+    if pairs is None or not _well_conditioned(backend, pairs.values):
+        pairs = dense_eigenpairs(backend, products, count=n_columns)
+    squares, vectors = (xp.astype(part, dtype) for part in pairs)
+    if _well_conditioned(backend, squares[:count]):
+        return Axes(xp.sqrt(squares[:count]), vectors[:, :count], total)
+    # Along these rough axes the columns are nearly orthogonal, so a second product loses nothing:
+    # its square root has the singular values of the data.
+    singular, turn, _ = _svd(backend, _square_root(backend, _products(backend, data, vectors)), count=count)
+    return Axes(xp.astype(singular, dtype), vectors @ xp.astype(turn, dtype), total)
+
+
+def by_gram(backend: Backend, data: Data, count: int) -> Axes:
+    xp, (n_rows, n_columns) = backend.xp, data.x.shape
+    _require(backend, 4 * n_rows**2 + 2 * n_rows * n_columns, "gram")
+    values = data.block(slice(None))
+    gram = values @ values.mT
+    squares, left = dense_eigenpairs(backend, gram, count=count)
+    if not _well_conditioned(backend, squares):
+        return by_svd(backend, data, count)
+    singular = xp.sqrt(squares)
+    return Axes(
+        singular, (left.mT @ values).mT / singular, xp.sum(xp.linalg.diagonal(gram), dtype=backend.wide)
+    )
+
+
+def _by_shape(backend: Backend, data: Data, count: int) -> Axes:
+    n_rows, n_columns = data.x.shape
+    if n_rows * n_columns * min(n_rows, n_columns) <= 2**16 or count >= n_rows:
+        return by_svd(backend, data, count)
+    return (by_covariance if n_rows >= n_columns else by_gram)(backend, data, count)
+
+
+def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
+    x = data.x
+    pairs = krylov_eigenpairs(
+        backend, lambda block: _apply_products(backend, data, block), x.shape[1], count, x.dtype
+    )
+    if pairs is None or not _well_conditioned(backend, pairs.values):
+        return _by_shape(backend, data, count)
+    return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, _total(backend, data))
+
+
+def by_default(backend: Backend, data: Data, count: int) -> Axes:
+    # A dozen passes with a thin block must cost less than the one product of the data with itself.
+    return (by_krylov if krylov_pays(min(data.x.shape) // 3, count) else _by_shape)(backend, data, count)
+
+
+SOLVERS: dict[str, Callable[[Backend, Data, int], Axes]] = {
+    "auto": by_default,
+    "svd": by_svd,
+    "covariance": by_covariance,
+    "gram": by_gram,
+    "krylov": by_krylov,
+}

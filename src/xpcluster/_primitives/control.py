@@ -1,0 +1,226 @@
+"""Primitives for arrays, loops and blocks. They let one algorithm run eagerly or under a compiler."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import numpy as np
+
+from xpcluster._memory import format_bytes, free_host_memory
+from xpcluster._typing import Array, ArrayLike, DType, Namespace
+
+State = TypeVar("State")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Rows = slice | Array
+BlockFunction = Callable[[Rows], tuple[Array, ...]]
+
+# Reading the free memory costs more than a job this small takes to run.
+_ALWAYS_FITS = 16 * 2**20
+
+
+def blocks(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def add_parts(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+def staged(function: Function) -> Function:
+    """Let the backend compile ``function(backend, *arrays, **static)`` as one step.
+
+    The function must keep shapes fixed and branch on values only through the backend.
+    """
+
+    @functools.wraps(function)
+    def call(backend: "Control", *arrays: Any, **static: Any) -> Any:
+        return backend.stage(function)(backend, *arrays, **static)
+
+    return cast(Function, call)
+
+
+@dataclass(frozen=True)
+class Control:
+    """An array library on one device, with a memory budget in bytes."""
+
+    xp: Namespace
+    device: Any
+    budget: int
+
+    dynamic_shapes: ClassVar[bool] = True
+    """Whether a shape may depend on values at no great cost."""
+    longest_sum: ClassVar[int] = 2**14
+    """The most rows to add in one go: a running float32 sum drifts."""
+
+    @property
+    def name(self) -> str:
+        return str(self.xp.__name__).rpartition(".")[2]
+
+    def describe(self) -> str:
+        """Which kernels are active, in a few words."""
+        return "portable primitives"
+
+    def for_work(self, n_operations: float) -> Self:
+        """The backend to run a job of about this many arithmetic operations."""
+        return self
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Local library settings under which the algorithms run."""
+        # Masked lanes may divide by zero or overflow; their values are never used.
+        return np.errstate(all="ignore")
+
+    def stage(self, function: Function) -> Function:
+        """Compile a function marked with `staged`."""
+        return function
+
+    @functools.cached_property
+    def default_float(self) -> DType:
+        return self.xp.__array_namespace_info__().default_dtypes(device=self.device)["real floating"]
+
+    @functools.cached_property
+    def index(self) -> DType:
+        return self.xp.__array_namespace_info__().default_dtypes(device=self.device)["indexing"]
+
+    @functools.cached_property
+    def wide(self) -> DType:
+        """The float type of long sums: float64 wherever the device has it."""
+        floats = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
+        return floats.get("float64", self.xp.float32)
+
+    def itemsize(self, dtype: DType) -> int:
+        return int(self.xp.finfo(dtype).bits) // 8
+
+    def asarray(self, values: ArrayLike, dtype: DType = None) -> Array:
+        return self.xp.asarray(values, dtype=dtype, device=self.device)
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: DType) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def arange(self, n: int) -> Array:
+        return self.xp.arange(n, dtype=self.index, device=self.device)
+
+    def indices(self, rows: Rows) -> Array:
+        """The row numbers of a block from `map_rows` or `sum_rows`."""
+        return self.arange(rows.stop - rows.start) + rows.start if isinstance(rows, slice) else rows
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """Copy to NumPy. For printing, tree layout and explicit requests only."""
+        return np.from_dlpack(array, device="cpu")
+
+    def read(self, scalar: Array) -> Any:
+        """A 0-d array as a Python bool, int or float; None while it is being traced."""
+        if self.xp.isdtype(scalar.dtype, "real floating"):
+            return float(scalar)
+        return bool(scalar) if scalar.dtype == self.xp.bool else int(scalar)
+
+    def plain(self, scalar: Array) -> Any:
+        """`read`, but a traced value is passed on."""
+        value = self.read(scalar)
+        return scalar if value is None else value
+
+    def is_key(self, seed: Any) -> bool:
+        """Whether `seed` is a random key of this library, which `uniform` then accepts."""
+        return False
+
+    def uniform(self, seed: Any, rows: range, shape: tuple[int, ...]) -> Array:
+        """Some `rows`, each of this `shape`, from the endless table of draws in [0, 1) that `seed` names.
+
+        An integer seed draws on the host, so it gives the same table on every backend.
+        """
+        bits = np.random.PCG64(seed).advance(rows.start * math.prod(shape))
+        return self.asarray(np.random.Generator(bits).random((len(rows), *shape)), self.wide)
+
+    def free_memory(self) -> int | None:
+        """Bytes that can still be allocated on the device; None if unknown."""
+        return free_host_memory()
+
+    def require(self, n_bytes: float, job: str, way_out: str) -> None:
+        """Raise MemoryError, before anything is allocated, if `n_bytes` cannot fit."""
+        free = self.free_memory() if n_bytes > _ALWAYS_FITS else None
+        if free is not None and n_bytes > free:
+            raise MemoryError(
+                f"{job} needs {format_bytes(n_bytes)}, but {format_bytes(free)} is free. {way_out}"
+            )
+
+    def put(self, array: Array, ids: Array, values: Array) -> Array:
+        """Set ``array[ids] = values`` along the first axis, and return the result.
+
+        `array` may be overwritten, so the caller must own it. Ids are distinct, apart from the
+        repeats that `for_rows` pads with.
+        """
+        xp = self.xp
+        order = xp.argsort(ids)
+        ordered, everyone = ids[order], self.arange(array.shape[0])
+        chosen = xp.searchsorted(ordered, everyone, side="right") > xp.searchsorted(ordered, everyone)
+        array[chosen] = xp.take(values, order, axis=0)
+        return array
+
+    def put_columns(self, matrix: Array, ids: Array, values: Array) -> Array:
+        """Set ``matrix[:, ids] = values.T``, under the rules of `put`."""
+        return self.put(matrix.mT, ids, values).mT
+
+    def loop(self, going: Callable[[State], Array], step: Callable[[State], State], state: State) -> State:
+        """Apply `step` while ``going(state)``. The state keeps its shapes and types."""
+        while going(state):
+            state = step(state)
+        return state
+
+    def when(self, flag: Array, step: Callable[[State], State], state: State) -> State:
+        """Apply `step` once if `flag` is true. The state keeps its shapes and types."""
+        return step(state) if flag else state
+
+    def block_rows(self, row_size: float, wanted: int = 1) -> int:
+        """Rows in one block, when each needs `row_size` temporary numbers.
+
+        A backend may choose fewer, to stay in cache, but not fewer than `wanted`.
+        """
+        return max(int(self.budget // (8 * max(row_size, 1))), 1)
+
+    def for_rows(
+        self, mask: Array, step: Callable[[Array, State], State], state: State, row_size: float
+    ) -> State:
+        """Apply ``step(rows, state)`` to blocks of the rising row numbers where `mask` is true.
+
+        A backend with fixed shapes fills the last block by repeating its last row.
+        """
+        rows = self.xp.nonzero(mask)[0]
+        for block in blocks(rows.shape[0], self.block_rows(row_size)):
+            state = step(rows[block], state)
+        return state
+
+    def map_rows(
+        self, function: BlockFunction, n_rows: int, row_size: float, wanted: int = 1
+    ) -> tuple[Array, ...]:
+        """Join the per-row results of ``function(rows)``, where ``x[rows, ...]`` is one block."""
+        size = self.block_rows(row_size, wanted)
+        if n_rows <= size:
+            return function(slice(0, n_rows))
+        joined = tuple(
+            self.xp.empty((n_rows, *part.shape[1:]), dtype=part.dtype, device=self.device)
+            for part in function(slice(0, 1))
+        )
+
+        def fill(rows: slice) -> None:
+            for whole, part in zip(joined, function(rows), strict=True):
+                whole[rows, ...] = part
+
+        self.run_all(fill, blocks(n_rows, size))
+        return joined
+
+    def sum_rows(
+        self, function: BlockFunction, n_rows: int, row_size: float, wanted: int = 1
+    ) -> tuple[Array, ...]:
+        """Add up the results of ``function(rows)`` over short blocks, in a fixed order."""
+        parts = blocks(n_rows, min(self.block_rows(row_size, wanted), self.longest_sum))
+        first = function(parts.pop())
+        n_shares = min(len(parts), 16, self.block_rows(4 * sum(math.prod(part.shape) for part in first), 16))
+        shares = [parts[start::n_shares] for start in range(n_shares)]
+        totals = self.run_all(lambda share: functools.reduce(add_parts, map(function, share)), shares)
+        return functools.reduce(add_parts, totals, first)
+
+    def run_all(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
+        """`function` of each item. The calls are independent, so they may run at once."""
+        return [function(item) for item in items]

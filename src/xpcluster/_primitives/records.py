@@ -1,0 +1,67 @@
+"""What primitives take and give. Arrays only, so JAX treats each record as a pytree."""
+
+from typing import Any, NamedTuple
+
+from xpcluster._typing import Array
+
+RESULT_TYPES: list[type] = []
+"""The dataclasses that public calls return, for a backend that must be told of them."""
+
+
+class Points(NamedTuple):
+    """Rows or clusters to search among. Two of them score ``formulas.cluster_score``."""
+
+    anchors: Array
+    """(m, d) rows of the input."""
+    spread: Array
+    """(m,) the term added to a distance."""
+    damping: Array
+    """(m,) the term that a distance is divided by."""
+    groups: Array
+    """(m,) points of one group are never neighbours, and a negative group is nobody's."""
+    offsets: Array | None = None
+    """(m, d) from the anchor to the point. Kept apart, so a mean far from 0 loses no digits."""
+    sketch: Array | None = None
+    """(m, d) centered, rescaled and in low precision: for screening only."""
+    norms: Array | None = None
+    """(m,) squared lengths of the sketch."""
+
+
+class Nearest(NamedTuple):
+    """For each query: its nearest candidate, their score, and a lower bound on all other scores."""
+
+    index: Array  # type: ignore[assignment]
+    score: Array
+    runner_up: Array
+
+
+class Pairs(NamedTuple):
+    """Clusters to merge: each of `gone` joins its `keep`, at the distance `heights`."""
+
+    keep: Array
+    gone: Array
+    heights: Array
+
+
+class Assignment(NamedTuple):
+    """The nearest center of each row, in each of r runs."""
+
+    labels: Array
+    """(r, n) integers."""
+    memory: Any
+    """Whatever lets the backend skip work on the next call."""
+
+
+class Moments(NamedTuple):
+    """Weighted sums over the members of each cluster, taken about its center, in each of r runs."""
+
+    moved: Array
+    """(r,) how many rows took part."""
+    sizes: Array
+    """(r, k) rows."""
+    weight: Array
+    """(r, k) sum of w."""
+    offset: Array
+    """(r, k, d) sum of w (x - center)."""
+    square: Array
+    """(r, k) sum of w |x - center|^2."""

@@ -1,0 +1,39 @@
+"""Rescale by a power of two, which is exact, so that squares neither overflow nor vanish."""
+
+import numpy as np
+
+from xpcluster._primitives import Backend, staged
+from xpcluster._typing import Array, DType
+
+# Looked up, not computed: a library's exp2 and pow need not be exact. Keyed by the size of the type.
+_POWERS = {4: np.ldexp(np.float32(1), np.arange(-124, 128, 2)), 8: np.ldexp(1.0, np.arange(-1016, 1024, 8))}
+
+
+def working_magnitude(backend: Backend, dtype: DType) -> float:
+    """The magnitude to work at: high, to keep small gaps, with room left for sums of squares."""
+    return 2.0**36 if backend.itemsize(dtype) == 4 else 2.0**460
+
+
+@staged
+def unit_for(backend: Backend, magnitude: Array, *, only_if_needed: bool = False, power: int = 2) -> Array:
+    """The power of two to divide data of this `magnitude` by, before raising it to `power`.
+
+    With `only_if_needed` it is 1 for data of an ordinary size, which then needs no copy.
+    """
+    xp, target = backend.xp, working_magnitude(backend, magnitude.dtype) ** (2 / power)
+    powers = backend.asarray(_POWERS[backend.itemsize(magnitude.dtype)])
+    unit = xp.min(xp.where(powers >= magnitude / target, powers, xp.inf))
+    ordinary = (magnitude <= target) & (magnitude >= target**-0.5)
+    return xp.where((magnitude == 0) | (ordinary & only_if_needed), 1.0, unit)
+
+
+def in_units(backend: Backend, values: Array, unit: Array) -> Array:
+    return values if backend.read(unit) == 1 else values / unit
+
+
+def check_fits(backend: Backend, what: str, values: Array) -> None:
+    """Refuse a result that overflowed its float type."""
+    if backend.read(backend.xp.isfinite(backend.largest_magnitude(values))) is False:
+        raise ValueError(
+            f"{what} overflow float{8 * backend.itemsize(values.dtype)}. Rescale x, or use a wider float type."
+        )
