@@ -1,0 +1,68 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from targets import LIBRARIES, Target
+
+import xpcluster as xc
+
+# JAX would otherwise take most of a GPU's memory from CuPy and from the other test processes.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--libraries", default=",".join(LIBRARIES), help="comma-separated; torch is also known")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "dtype(name): run the target fixture in this float type only")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("dtype")
+        dtypes = only.args if only else ("float32", "float64")
+        libraries = metafunc.config.getoption("libraries").split(",")
+        targets = [Target(library, np.dtype(dtype)) for library in libraries for dtype in dtypes]
+        metafunc.parametrize("target", targets, ids=str, indirect=True)
+
+
+@pytest.fixture
+def target(request):
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def small_budget():
+    """So small that small inputs take the routes of large ones: blocks, screening, no matrix."""
+    with xc.memory_budget(2**18):
+        yield
+
+
+def load_reference(name):
+    if not (REFERENCE / f"{name}.json").exists():
+        pytest.skip("R's answers are GPL data, read from ../shared/reference, which is absent")
+    answers = json.loads((REFERENCE / f"{name}.json").read_text(encoding="utf-8"))
+    lines = (REFERENCE / f"{name}.csv").read_text(encoding="utf-8").splitlines()[1:]
+    answers["table"] = np.array([line.split(",")[1:] for line in lines], float)
+    return answers
+
+
+@pytest.fixture(scope="session")
+def novels():
+    return load_reference("galbraith")
+
+
+@pytest.fixture(scope="session")
+def cars():
+    return load_reference("auta")

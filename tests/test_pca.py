@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from oracles import aligned
+from sklearn.decomposition import PCA
+
+import xpcluster as xc
+
+SOLVERS = ["auto", "svd", "covariance", "gram", "krylov"]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_every_solver_gives_scikit_learns_answer(target, rng, small_budget, solver):
+    x = target.round(rng.normal(size=(260, 120)) * 0.85 ** np.arange(120) @ np.linalg.qr(rng.normal(size=(120, 120)))[0] + 7)
+    fit, expected = xc.pca(target.asarray(x), 3, solver=solver), PCA(3, svd_solver="full").fit(x)
+    axes = aligned(target.host(fit.components).T, expected.components_.T)
+    target.assert_close(fit.components, axes.T, scale=target.rtol)
+    target.assert_close(fit.scores, (x - x.mean(axis=0)) @ axes, scale=target.rtol)
+    target.assert_close(fit.explained_variance, expected.explained_variance_)
+    target.assert_close(fit.explained_variance_ratio, expected.explained_variance_ratio_)
+    target.assert_close(fit.center, expected.mean_)
+    target.assert_close(fit.scale, np.ones(120))
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (6, 40)])
+@pytest.mark.parametrize("options", [{"scale": True, "whiten": True}, {"center": False}])
+def test_all_components_give_the_rows_back(target, rng, shape, options):
+    x = target.round(rng.normal(size=shape) * rng.lognormal(size=shape[1]) + 3)
+    fit = xc.pca(target.asarray(x), **options)
+    standard = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1) if "scale" in options else x
+    target.assert_close(fit.sdev, np.linalg.svd(standard)[1] / np.sqrt(len(x) - 1))
+    target.assert_close(fit.inverse_transform(fit.scores), x)
+
+
+def test_p1_shifted_data(target, rng):
+    x = rng.normal(size=(5000, 3)) * [3, 2, 1] + (1e4 if target.single else 1.7e9)
+    target.assert_close(xc.pca(target.asarray(x)).explained_variance, [9.1997, 3.8648, 1.0065], rtol=1e-4)
+
+
+@pytest.mark.dtype("float32")
+def test_p1_long_sums(target, rng):
+    x = target.round(rng.normal(size=(4_000_000, 2)) + 100)
+    fit = xc.pca(target.asarray(x))
+    target.assert_close(fit.center, x.mean(axis=0), rtol=1e-7)
+    target.assert_close(fit.explained_variance, np.linalg.eigvalsh(np.cov(x.T))[::-1])
+
+
+@pytest.mark.dtype("float64")
+@pytest.mark.parametrize("solver", ["auto", "covariance", "krylov"])
+def test_p2_ill_conditioned(target, rng, solver):
+    x = rng.normal(size=(2000, 4)) * [1, 1e-3, 1e-6, 1e-9] @ np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    fit = xc.pca(target.asarray(x), whiten=True, solver=solver)
+    target.assert_close(fit.explained_variance, [1.009, 9.534e-7, 1.028e-12, 1.027e-18], rtol=1e-3, scale=0)
+    np.testing.assert_allclose(np.cov(target.host(fit.scores).T), np.eye(4), atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+def test_p3_flat_spectrum(target, rng, solver):
+    x = target.asarray(rng.normal(size=(1000, 600)))
+    fit = xc.pca(x, 5, solver=solver)
+    target.assert_close(fit.explained_variance, [3.1681, 3.0641, 3.0437, 3.0218, 3.0003], rtol=1e-4)
+    target.assert_close(fit.transform(x), target.host(fit.scores))
+
+
+@pytest.mark.parametrize("value", [1, 0.1])
+@pytest.mark.parametrize("solver", ["svd", "covariance", "gram"])
+def test_p4_constant_data(target, value, solver):
+    fit = xc.pca(target.asarray(np.full((50, 3), float(value))), whiten=True, solver=solver)
+    for part in (fit.explained_variance, fit.explained_variance_ratio, fit.scores):
+        assert not target.host(part).any()
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_p5_signs_do_not_depend_on_rounding(target, rng, solver):
+    x = rng.normal(size=(400, 1)) * [1, -1]
+    for _ in range(5):
+        fit = xc.pca(target.asarray(rng.permutation(x)), 1, solver=solver)
+        target.assert_close(fit.components, [[0.5**0.5, -(0.5**0.5)]])
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_units_do_not_matter(target, rng, size):
+    x, size = rng.normal(size=(50, 3)), size if target.single else size**8
+    fit = xc.pca(target.asarray(x * size), solver="covariance")
+    target.assert_close(fit.sdev, np.sqrt(PCA().fit(x).explained_variance_) * size)
+    target.assert_close(fit.explained_variance_ratio, PCA().fit(x).explained_variance_ratio_)
