@@ -1,0 +1,90 @@
+"""The CuPy backend with Triton kernels, and how they are launched on CuPy's device and stream."""
+
+import functools
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+import triton
+import triton.language as tl
+from triton.backends.nvidia.driver import CudaDriver, CudaLauncher, CudaUtils
+from triton.runtime import driver
+
+from xpcluster._typing import Array
+from xpcluster_cupy.kernels.launching import Grid
+from xpcluster_cupy.overrides import KernelBackend
+from xpcluster_cupy.plain import CupyBackend
+
+_driver_lock = threading.Lock()
+
+
+@functools.cache
+def _attribute(device_id: int, name: str) -> int:
+    return int(cupy.cuda.Device(device_id).attributes[name])
+
+
+def _capability(device_id: int) -> tuple[int, int]:
+    return divmod(int(cupy.cuda.Device(device_id).compute_capability), 10)
+
+
+class _CupyDriver(CudaDriver):
+    """Triton's own driver asks PyTorch for the device and the stream, or takes the default stream."""
+
+    def __init__(self) -> None:
+        self.utils = CudaUtils()
+        self.launcher_cls = CudaLauncher
+        self.get_device_capability = _capability
+        self.get_current_device = cupy.cuda.runtime.getDevice
+        self.set_current_device = cupy.cuda.runtime.setDevice
+        self.get_current_stream = lambda device_id: cupy.cuda.get_current_stream().ptr
+
+
+_cupy_driver = functools.cache(_CupyDriver)
+
+
+@triton.jit
+def _set_to_one(flag: tl.tensor) -> None:
+    tl.store(flag, 1)
+
+
+@dataclass(frozen=True)
+class TritonBackend(KernelBackend, CupyBackend):
+    """`KernelBackend` on a GPU."""
+
+    def describe(self) -> str:
+        return f"Triton {triton.__version__} kernels on {self.card}"
+
+    @property
+    def n_processors(self) -> int:
+        return _attribute(self.device.id, "MultiProcessorCount")
+
+    def address(self, array: Array) -> int:
+        if array.device.id != self.device.id:
+            raise ValueError(
+                f"The arrays of one call must be on one GPU, but these are on {self.device.id} and "
+                f"{array.device.id}. Move one of them with cupy.asarray."
+            )
+        return int(array.data.ptr)
+
+    def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> None:
+        # The active driver is process-wide, so it is handed back: PyTorch's kernels need their own.
+        with _driver_lock:
+            previous = driver._active
+            driver.set_active(_cupy_driver())
+            try:
+                kernel[grid](*arguments, **options)
+            finally:
+                driver.set_active(previous)
+
+    def check_launch(self) -> None:
+        """Raise whatever keeps a kernel from being compiled and run on this device."""
+        if (capability := _capability(self.device.id)) < (8, 0):
+            raise RuntimeError("the GPU has compute capability {}.{}".format(*capability))
+        if tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 6):
+            raise RuntimeError(f"Triton {triton.__version__} is too old")
+        with self.scope():
+            flag = self.full(1, 0, self.index)
+            self.launch(_set_to_one, (1,), flag)
+            if self.read(flag[0]) != 1:
+                raise RuntimeError("a trial kernel had no effect")

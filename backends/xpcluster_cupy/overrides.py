@@ -1,0 +1,56 @@
+"""The primitives that Triton kernels take over. Nothing here depends on CuPy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpcluster._primitives.formulas import Formula, Kernel
+from xpcluster._primitives.records import Moments, Nearest, Pairs, Points
+from xpcluster._typing import Array, DType
+from xpcluster_cupy.kernels import distances, matrices, neighbours, screening, sums
+from xpcluster_cupy.kernels.launching import Launcher
+
+
+@dataclass(frozen=True)
+class KernelBackend(Launcher):
+    """Each override hands its arrays to a kernel."""
+
+    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        if y is None:
+            return distances.distances(self, x, x, kernel, unit, distances.MIRRORED)
+        return distances.distances(self, x, y, kernel, unit, distances.FULL)
+
+    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        return distances.distances(self, x, x, kernel, unit, distances.CONDENSED)
+
+    def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
+        return neighbours.paired_scores(self, queries, rows, candidates, columns)
+
+    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+        return neighbours.two_nearest(self, queries, rows, candidates, kernel)
+
+    def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
+        return super().sketch_dtype(np.dtype(np.float16), n_operations)
+
+    def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
+        return screening.screen_error(n_columns)
+
+    def screen(self, queries: Points, rows: Array, candidates: Points) -> Nearest:
+        return screening.screen(self, queries, rows, candidates)
+
+    def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
+        return matrices.row_minima(self, matrix, rows, groups)
+
+    def merge_footprint(self, n_columns: int) -> int:
+        return 1
+
+    def merge_rows(self, matrix: Array, sizes: Array, merges: Pairs, formula: Formula, beta: float) -> Array:
+        return matrices.merge_rows(self, matrix, sizes, merges, formula, beta)
+
+    def moments(
+        self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
+    ) -> Moments:
+        return sums.moments(self, x, weights, centers, labels, previous)
+
+    def capped_squares(self, x: Array, weights: Array | None, trials: Array, caps: Array) -> Array:
+        return sums.capped_squares(self, x, weights, trials, caps)

@@ -1,0 +1,254 @@
+"""The Triton kernels without a GPU: they pass the suite in the interpreter, and compile for real cards."""
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from targets import Target
+from triton_interpreter import LAUNCH_LOG
+from xpcluster._linkage.methods import METHODS
+from xpcluster._metrics import METRICS
+from xpcluster._primitives import search
+from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.records import Pairs
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
+
+TESTS = Path(__file__).parent
+INTERPRETED = {
+    "test_primitives.py": [
+        "test_distance_block_and_condensed_distances",
+        "test_distance_block_at_the_edges_of_tiles",
+        "test_two_nearest_and_paired_scores",
+        "test_two_nearest_gives_ties_to_the_lowest_index",
+        "test_screened_search_is_exact_and_bounds_the_rest",
+        "test_row_minima_skip_barred_columns",
+        "test_merge_rows_applies_lance_williams",
+        "test_assign_finds_the_lowest_nearest_center_whatever_it_remembers[triton-float32-1-1-70-67]",
+        "test_moments_sum_the_moved_rows",
+        "test_capped_squares",
+    ],
+    "test_distances.py": [
+        "test_d1_data_far_from_the_origin",
+        "test_d2_tight_groups_far_apart",
+        "test_d3_equal_rows_are_at_exactly_zero[triton-float32-euclidean]",
+        "test_d4_squares_out_of_range",
+    ],
+    "test_kmeans.py": ["test_k1_shifted_and_rescaled", "test_k2_close_groups_far_from_the_mean"],
+    "test_linkage.py": [
+        "test_trees_are_scipys[triton-float32-ward]",
+        "test_trees_are_scipys[triton-float64-single]",
+        "test_trees_are_scipys[triton-float64-average]",
+    ],
+    "test_triton.py": [
+        "test_screen_bound_holds_when_every_rounding_widens_the_gap",
+        "test_search_joins_many_shares_and_long_rows",
+    ],
+}
+
+KERNELS = {metric.kernel.name: metric.kernel for metric in METRICS.values()}
+FORMULAS = {method.formula.__name__: method.formula for method in METHODS.values() if method.formula}
+SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
+each_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+def declared_kernels():
+    folder = Path(importlib.util.find_spec("xpcluster_cupy").origin).parent / "kernels"
+    source = "".join(path.read_text() for path in folder.glob("*.py"))
+    return set(re.findall(r"^@kernel\(.*\)\ndef (\w+)", source, re.MULTILINE))
+
+
+@pytest.fixture
+def not_interpreting(request):
+    if "triton" in request.config.getoption("libraries") or os.environ.get("TRITON_INTERPRET") == "1":
+        pytest.skip("this process runs Triton's interpreter")
+
+
+@pytest.mark.usefixtures("not_interpreting")
+def test_kernels_pass_the_suite_in_the_interpreter(tmp_path):
+    chosen = [f"{TESTS / file}::{name}" for file, names in INTERPRETED.items() for name in names]
+    report, launches = tmp_path / "report.xml", tmp_path / "launches"
+    options = ["-q", "-p", "no:cacheprovider", "--libraries=triton", f"--junitxml={report}"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *chosen],
+        env={**os.environ, LAUNCH_LOG: str(launches), "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+    counts = ElementTree.parse(report).find("testsuite").attrib
+    assert int(counts["tests"]) >= len(chosen)
+    assert counts["skipped"] == "0"
+    assert set(launches.read_text().split()) == declared_kernels()
+
+
+@pytest.fixture
+def kernels(request):
+    """The float32 target that runs the kernels: the interpreter if it is asked for, else a GPU."""
+    library = "triton" if "triton" in request.config.getoption("libraries") else "cupy"
+    with Target(library, np.dtype(np.float32)).active() as target:
+        yield target
+
+
+@pytest.mark.parametrize("steps", [1, 4, 100, 360, 1000])
+def test_screen_bound_holds_when_every_rounding_widens_the_gap(kernels, steps):
+    backend, n_columns = kernels.backend(), 48
+    # Float16 numbers from 1024 to 2048 are 1 apart.
+    x = kernels.asarray(np.repeat([[1024.499], [1024.501 + steps]], n_columns, axis=1))
+    frame = search.Frame(kernels.asarray(np.zeros(n_columns)), kernels.asarray(1.0))
+    sketch, norms = search.make_sketch(backend, x, None, frame, backend.sketch_dtype(x.dtype, 1e9))
+    points = search.plain_points(backend, x, backend.arange(2))._replace(sketch=sketch, norms=norms)
+    screened = float(backend.screen(points, backend.arange(1), points).score[0])
+    absolute, relative = backend.screen_error(sketch.dtype, n_columns)
+    true = n_columns * float(x[1, 0] - x[0, 0]) ** 2
+    assert (screened - absolute * float(norms.sum())) * (1 - relative) <= true < screened
+
+
+def test_search_joins_many_shares_and_long_rows(kernels, rng, monkeypatch):
+    backend = kernels.backend()
+    monkeypatch.setattr(type(backend), "n_processors", 132, raising=False)
+    for n_rows, n_columns in [(2200, 3), (150, 130)]:
+        x, rows = rng.integers(3, size=(n_rows, n_columns)).astype(float), np.array([0, 7, n_rows - 1])
+        squares = ((x[rows, None] - x) ** 2).sum(axis=2)
+        squares[np.arange(3), rows] = np.inf
+        points = search.plain_points(backend, kernels.asarray(x), backend.arange(n_rows))
+        sketch = backend.xp.astype(points.anchors, np.float16)
+        points = points._replace(sketch=sketch, norms=kernels.asarray((x * x).sum(axis=1)))
+        arguments = (points, kernels.asarray(rows), points)
+        # Small whole numbers: even the screen is exact.
+        for found in (backend.screen(*arguments), backend.two_nearest(*arguments, SQUARES)):
+            kernels.assert_equal(found.index, squares.argmin(axis=1))
+            kernels.assert_close(found.runner_up, np.sort(squares)[:, 1])
+
+
+@pytest.fixture
+def compiler(not_interpreting, monkeypatch):
+    """Make a backend whose launchers compile their kernels for a card, and run nothing."""
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+
+    from xpcluster_cupy.overrides import KernelBackend
+
+    @dataclass(frozen=True)
+    class CompilingBackend(KernelBackend):
+        capability: int
+        built: list = field(default_factory=list)
+        n_processors = 132
+
+        def address(self, array):
+            return 512  # CuPy's allocations are aligned.
+
+        def run_kernel(self, kernel, grid, arguments, options):
+            compiled = kernel.run(*arguments, grid=grid, warmup=True, **options)
+            assert compiled.asm["cubin"]
+            assert compiled.metadata.shared <= SHARED_MEMORY[self.capability]
+            assert not re.search(r"\b(atom|red)\.", compiled.asm["ptx"])
+            if compiled.name != "_screen":
+                assert not re.search(r"\b(div\.full|sqrt\.approx|(div|sqrt)\.rn\.ftz)", compiled.asm["ptx"])
+            self.built.append(compiled)
+
+    def for_card(capability):
+        card = SimpleNamespace(
+            get_current_device=lambda: f"sm_{capability}",
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+        monkeypatch.setattr(driver, "_active", card)
+        return CompilingBackend(np, "cpu", 2**27, capability)
+
+    with np.errstate(all="ignore"):  # Launchers add up results that were never written.
+        yield for_card
+
+
+def some_points(backend, dtype, n_rows=300, n_columns=128):
+    return search.plain_points(backend, np.ones((n_rows, n_columns), dtype), np.arange(n_rows))
+
+
+def screen(backend, dtype, n_rows=300, n_columns=128):
+    points, _ = search.sketched(backend, some_points(backend, dtype, n_rows, n_columns), 10**9)
+    points = points._replace(spread=points.norms, damping=points.norms)  # float32, as in search.nearest.
+    backend.screen(points, np.arange(n_rows), points)
+
+
+def merge(backend, dtype, formula, n_rows=300):
+    merges = Pairs(np.arange(2), np.arange(2) + 2, np.ones(2, dtype))
+    backend.merge_rows(np.ones((n_rows, n_rows), dtype), np.ones(n_rows, dtype), merges, formula, -0.25)
+
+
+def run_every_kernel(backend, dtype, n_rows=300):
+    points, rows = some_points(backend, dtype, n_rows), np.arange(n_rows)
+    x, labels, clusters = points.anchors, rows[None] % 3, points._replace(offsets=points.anchors)
+    backend.distance_block(x, None, SQUARES)
+    backend.two_nearest(clusters, rows, clusters, SQUARES)
+    backend.paired_scores(clusters, rows, clusters, rows)
+    screen(backend, dtype, n_rows)
+    backend.row_minima(np.ones((n_rows, n_rows), dtype), rows, rows)
+    merge(backend, dtype, FORMULAS["ward"], n_rows)
+    backend.moments(x[None], None, x[None, :3], labels)
+    backend.capped_squares(x[None], None, x[None, :3], points.spread[None])
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [(90, "float32"), (90, "float64"), (80, "float64"), (89, "float32")]
+)
+def test_every_kernel_compiles_once_for_all_n(compiler, capability, dtype):
+    backend = compiler(capability)
+    run_every_kernel(backend, dtype)
+    first = {compiled.hash for compiled in backend.built}
+    assert {compiled.name for compiled in backend.built} == declared_kernels()
+    for n_rows in (17, 1024):
+        run_every_kernel(backend, dtype, n_rows)
+    assert {compiled.hash for compiled in backend.built} == first
+
+
+@each_float
+def test_the_other_forms_of_kernels_compile(compiler, dtype):
+    backend = compiler(90)
+    points, rows, weights = some_points(backend, dtype, n_columns=3), np.arange(300), np.ones(300)
+    x = points.anchors
+    backend.paired_scores(points, rows, points, rows)
+    backend.moments(x[None], weights, x[None, :3], rows[None] % 3, rows[None] % 2)
+    backend.capped_squares(x[None], weights, x[None, :3], points.spread[None])
+
+
+@each_float
+@pytest.mark.parametrize("metric", KERNELS)
+def test_every_metric_compiles(compiler, metric, dtype):
+    backend = compiler(90)
+    points = some_points(backend, dtype)
+    backend.distance_block(points.anchors, points.anchors, KERNELS[metric])
+    backend.distance_block(points.anchors, None, KERNELS[metric])
+    backend.condensed_distances(points.anchors, KERNELS[metric])
+    # Searches for the rising functions of squared distance all run on squares.
+    if KERNELS[metric].fold != SQUARES.fold or KERNELS[metric] == SQUARES:
+        backend.two_nearest(points, np.arange(300), points, KERNELS[metric])
+    assert backend.built[0].src.signature["p"] == "fp64"
+
+
+@each_float
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_every_linkage_formula_compiles(compiler, formula, dtype):
+    backend = compiler(90)
+    merge(backend, dtype, FORMULAS[formula])
+    assert backend.built[0].src.signature["beta"] == "fp64"
+
+
+@pytest.mark.parametrize(
+    ("capability", "n_columns"), [(90, 3), (90, 128), (90, 768), (80, 128), (89, 128), (89, 768)]
+)
+def test_the_screen_uses_tensor_cores(compiler, capability, n_columns):
+    backend = compiler(capability)
+    screen(backend, "float32", n_columns=n_columns)
+    instruction = (
+        r"wgmma\.mma_async\S*\.f32\.f16\.f16" if capability == 90 else r"mma\.sync\S*\.f32\.f16\.f16"
+    )
+    assert re.search(instruction, backend.built[0].asm["ptx"])
