@@ -38,9 +38,7 @@ class CupyBackend(Backend):
         return f"slow portable primitives on {self.card}, as Triton cannot run ({self.obstacle})"
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        # A new object each time, as it remembers the device to go back to.
-        device: contextlib.AbstractContextManager[Any] = cupy.cuda.Device(self.device.id)
-        return device
+        return self.device
 
     def itemsize(self, dtype: DType) -> int:
         return np.dtype(dtype).itemsize
