@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from datasets import mixture
-from peers import close, host, linkage_peers, lloyd_peers, same_heights
 from sklearn import cluster, decomposition, manifold, metrics
 
 import xpcluster as xc
+from datasets import mixture
+from peers import close, host, linkage_peers, lloyd_peers, same_heights
 
 
 @pytest.mark.parametrize(

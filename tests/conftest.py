@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from targets import LIBRARIES, Target
+import threadpoolctl
 
 import xpcluster as xc
+from targets import LIBRARIES, Target
 
 # JAX would otherwise take most of a GPU's memory from CuPy and from the other test processes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -15,10 +16,16 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--libraries", default=",".join(LIBRARIES), help="comma-separated; torch is also known")
+    parser.addoption(
+        "--libraries",
+        default=",".join(LIBRARIES),
+        help="comma-separated; also torch, or triton (interpreted)",
+    )
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # Parallel test processes already fill the cores.
+        threadpoolctl.threadpool_limits(1)
     config.addinivalue_line("markers", "dtype(name): run the target fixture in this float type only")
 
 

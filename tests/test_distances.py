@@ -13,14 +13,21 @@ f4 = np.float32
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_every_metric_is_scipys(target, rng, metric):
-    x, y = (target.round(np.round(rng.normal(size=(n, 7)), 0 if metric in ("hamming", "jaccard") else 9)) for n in (30, 9))
+    x, y = (
+        target.round(np.round(rng.normal(size=(n, 7)), 0 if metric in ("hamming", "jaccard") else 9))
+        for n in (30, 9)
+    )
     name, options = metric.replace("manhattan", "cityblock"), {"p": 1.5} if metric == "minkowski" else {}
     between = xc.pairwise_distances(target.asarray(x), target.asarray(y), metric=metric, **options)
     target.assert_close(between, distance.cdist(x, y, name, **options))
-    target.assert_close(xc.pdist(target.asarray(x), metric=metric, **options), distance.pdist(x, name, **options))
+    target.assert_close(
+        xc.pdist(target.asarray(x), metric=metric, **options), distance.pdist(x, name, **options)
+    )
 
 
-@pytest.mark.parametrize(("p", "expected"), [(1, 700), (2, 500), (np.inf, 400), (200, 400), (0.5, 700 + 2 * 120000**0.5)])
+@pytest.mark.parametrize(
+    ("p", "expected"), [(1, 700), (2, 500), (np.inf, 400), (200, 400), (0.5, 700 + 2 * 120000**0.5)]
+)
 def test_minkowski_powers_do_not_overflow(target, p, expected):
     target.assert_close(xc.pdist(target.asarray([[300.0, 0], [0, 400]]), metric="minkowski", p=p), [expected])
 
@@ -81,9 +88,13 @@ def test_d6_rows_without_a_direction(target):
     with pytest.raises(ValueError, match="Row 0 of x is all zeros"):
         xc.pdist(target.asarray([[0, 0], [1, 2.0]]), metric="cosine")
     with pytest.raises(ValueError, match="Row 1 of y is constant"):
-        xc.pairwise_distances(target.asarray([[1, 2, 4.0]]), target.asarray([[1, 2, 4], [0.1, 0.1, 0.1]]), metric="correlation")
+        xc.pairwise_distances(
+            target.asarray([[1, 2, 4.0]]), target.asarray([[1, 2, 4], [0.1, 0.1, 0.1]]), metric="correlation"
+        )
     for size in (1e-7, 1e-25, 1e30):
-        target.assert_close(xc.pdist(target.asarray(np.array([[1, 0], [1, 1]]) * size), metric="cosine"), [1 - 0.5**0.5])
+        target.assert_close(
+            xc.pdist(target.asarray(np.array([[1, 0], [1, 1]]) * size), metric="cosine"), [1 - 0.5**0.5]
+        )
 
 
 def test_d6_cosine_stays_within_its_range(target, rng):

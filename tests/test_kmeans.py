@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from oracles import assert_nearest, blobs, first_appearance
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import xpcluster as xc
+from oracles import assert_nearest, blobs, first_appearance
 
 f4 = np.float32
 INITS = ["k-means++", "random", "random-partition"]
@@ -21,7 +21,9 @@ def assert_consistent(target, fit, x, weights=None):
     target.assert_equal(fit.sizes, np.bincount(labels))
     target.assert_close(fit.within_ss, within)
     target.assert_close(fit.inertia, within.sum())
-    target.assert_close(fit.total_ss, weights @ ((x - np.average(x, axis=0, weights=weights)) ** 2).sum(axis=1))
+    target.assert_close(
+        fit.total_ss, weights @ ((x - np.average(x, axis=0, weights=weights)) ** 2).sum(axis=1)
+    )
 
 
 def test_iterations_are_scikit_learns(target, rng, small_budget):
@@ -67,7 +69,11 @@ def test_seeding_is_as_good_as_scikit_learns(rng):
 def test_seeds_are_drawn_in_proportion_to_weight(init):
     x, weights = np.arange(3000.0)[:, None], np.zeros(3000)
     weights[[5, 1500, 2999]] = 1e-9, 1, 1e9
-    assert sorted(xc.kmeans(x, 3, init=init, sample_weight=weights, n_init=1, max_iter=1).centers[:, 0]) == [5, 1500, 2999]
+    assert sorted(xc.kmeans(x, 3, init=init, sample_weight=weights, n_init=1, max_iter=1).centers[:, 0]) == [
+        5,
+        1500,
+        2999,
+    ]
 
 
 def test_whole_weights_act_as_repeated_rows(target, rng):
@@ -110,7 +116,9 @@ def test_sums_recover_when_huge_rows_leave_a_cluster(target, rng):
 
 
 @pytest.mark.dtype("float32")
-@pytest.mark.parametrize(("shift", "factor", "inertia"), [(1e5, 1, 4742.06), (0, 1e-8, 4.74173e-13), (0, 1e16, 4.74173e35)])
+@pytest.mark.parametrize(
+    ("shift", "factor", "inertia"), [(1e5, 1, 4742.06), (0, 1e-8, 4.74173e-13), (0, 1e16, 4.74173e35)]
+)
 def test_k1_shifted_and_rescaled(target, rng, small_budget, shift, factor, inertia):
     x = f4((rng.normal(size=(600, 8)) + np.repeat([[0], [10], [20]], 200, 0)) * factor + shift)
     fit = xc.kmeans(target.asarray(x), 3, init=x[::200])
@@ -159,15 +167,23 @@ def test_k6_five_far_rows_are_found(target, rng):
 @pytest.mark.dtype("float64")
 @pytest.mark.parametrize("data", ["heavy tails", "grid"])
 def test_k7_bounds_change_nothing(target, rng, monkeypatch, small_budget, data):
-    x, k = (np.indices((30, 30)).reshape(2, -1).T * 1.0, 9) if data == "grid" else (rng.standard_cauchy((2000, 2)) ** 3, 60)
+    x, k = (
+        (np.indices((30, 30)).reshape(2, -1).T * 1.0, 9)
+        if data == "grid"
+        else (rng.standard_cauchy((2000, 2)) ** 3, 60)
+    )
     with xc.memory_budget(2**13 if data == "grid" else 2**17):
         fit = xc.kmeans(target.asarray(x), k, init=x[:k], tol=0)
     assert_consistent(target, fit, x)
     target.assert_equal(fit.labels, cdist(x, target.host(fit.centers), "sqeuclidean").argmin(axis=1))
     backend = type(target.backend())
     forgetful = backend.assign
-    monkeypatch.setattr(backend, "assign", lambda self, x, centers, previous=None: forgetful(self, x, centers))
-    target.assert_equal(xc.kmeans(target.asarray(x), k, init=x[:k], tol=0).labels, target.host(fit.labels, "i"))
+    monkeypatch.setattr(
+        backend, "assign", lambda self, x, centers, previous=None: forgetful(self, x, centers)
+    )
+    target.assert_equal(
+        xc.kmeans(target.asarray(x), k, init=x[:k], tol=0).labels, target.host(fit.labels, "i")
+    )
 
 
 def test_k8_prediction_when_every_similarity_is_negative(target):

@@ -2,11 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from oracles import assert_replays, blobs
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import xpcluster as xc
+from oracles import assert_replays, blobs
 from xpcluster._linkage import METHODS
 
 SCIPY_METHODS = ["single", "complete", "average", "weighted", "ward", "centroid", "median"]
@@ -51,7 +51,9 @@ def test_precomputed_square_and_condensed(target, rng):
     distances = target.round(pdist(blobs(rng, 40, 3)))
     for given, method in ((distances, "single"), (squareform(distances), "ward")):
         data = target.asarray(given)
-        target.assert_close(xc.linkage(data, method, metric="precomputed").heights, hierarchy.linkage(distances, method)[:, 2])
+        target.assert_close(
+            xc.linkage(data, method, metric="precomputed").heights, hierarchy.linkage(distances, method)[:, 2]
+        )
         assert np.array_equal(target.host(data), given)
 
 
@@ -59,7 +61,9 @@ def test_precomputed_square_and_condensed(target, rng):
 def test_means_lose_no_digits(target, rng, small_budget, kind):
     x, far = blobs(rng, 150, 20), 1e4 if target.single else 1.7e9
     size = {"huge": 1e25, "tiny": 1e-25}.get(kind, 1) ** (1 if target.single else 8)
-    x = target.round({"shifted": x + far, "far apart": x + far * (np.arange(150) % 2)[:, None]}.get(kind, x) * size)
+    x = target.round(
+        {"shifted": x + far, "far apart": x + far * (np.arange(150) % 2)[:, None]}.get(kind, x) * size
+    )
     for method in ("ward", "single", "centroid"):
         expected = hierarchy.linkage(x / size, method)[:, 2] * size
         target.assert_close(xc.linkage(target.asarray(x), method).heights, expected, scale=0)

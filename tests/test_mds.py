@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from oracles import aligned, blobs
 from scipy.spatial.distance import cdist
 
 import xpcluster as xc
+from oracles import aligned, blobs
 
 
 def classical(distances):
@@ -12,7 +12,9 @@ def classical(distances):
     return values[::-1], vectors[:, ::-1] * np.sqrt(np.abs(values[::-1]))
 
 
-@pytest.mark.parametrize(("metric", "n_rows"), [("euclidean", 40), ("sqeuclidean", 40), ("cityblock", 300), ("precomputed", 300)])
+@pytest.mark.parametrize(
+    ("metric", "n_rows"), [("euclidean", 40), ("sqeuclidean", 40), ("cityblock", 300), ("precomputed", 300)]
+)
 def test_points_and_spectrum(target, rng, metric, n_rows):
     x = target.round(blobs(rng, n_rows, 5))
     distances = target.round(cdist(x, x, metric.replace("precomputed", "euclidean")))
@@ -21,12 +23,16 @@ def test_points_and_spectrum(target, rng, metric, n_rows):
     target.assert_close(fit.points, aligned(target.host(fit.points), points[:, :2]), scale=target.rtol)
     target.assert_close(fit.eigenvalues, values[:2])
     target.assert_close(fit.spectrum, values)
-    target.assert_close(fit.gof, values[:2].sum() / np.array([np.abs(values).sum(), values[values > 0].sum()]))
+    target.assert_close(
+        fit.gof, values[:2].sum() / np.array([np.abs(values).sum(), values[values > 0].sum()])
+    )
 
 
 def test_rows_and_their_distances_give_the_same_signs(rng):
     x = blobs(rng, 40, 5)
-    np.testing.assert_allclose(xc.mds(x, 3).points, xc.mds(cdist(x, x), 3, metric="precomputed").points, atol=1e-9)
+    np.testing.assert_allclose(
+        xc.mds(x, 3).points, xc.mds(cdist(x, x), 3, metric="precomputed").points, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("half", [10, 150])

@@ -11,14 +11,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-from oracles import blobs
 from scipy.spatial.distance import pdist
 
 import xpcluster as xc
+from oracles import blobs
 
 
 def run_python(code, **environment):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment, timeout=300)
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        timeout=300,
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -27,7 +33,9 @@ def test_import_and_small_jobs_load_nothing_heavy():
     code = """
 import sys, numpy as np, xpcluster as xc
 x = np.random.default_rng(0).normal(size=(50, 8))
-xc.kmeans(x, 10).predict(x), xc.linkage(x).cut(3), xc.pca(x), xc.mds(x, metric="cosine"), xc.pdist(xc.scale(x))
+xc.kmeans(x, 10).predict(x), xc.linkage(x).cut(3), xc.pca(x)
+xc.mds(x, metric="cosine"), xc.pdist(xc.scale(x)), xc.kmedoids(x, 4), xc.diana(x), xc.smacof(x)
+xc.middle_out(x, 3), xc.cluster(x), xc.gap_statistic(x)
 print(sorted({"numba", "cupy", "jax", "pandas", "matplotlib", "triton", "torch"} & set(sys.modules)))
 """
     assert run_python(code) == "[]"
@@ -95,14 +103,19 @@ def test_show_backends_names_the_active_kernels(capsys):
 
 def fit_everything(x):
     fit = xc.kmeans(x, 40, n_init=1)
-    return fit.labels, fit.centers, xc.linkage(x[:3000]).to_scipy(), xc.linkage(x[:1500], "average").to_scipy()
+    return (
+        fit.labels,
+        fit.centers,
+        xc.linkage(x[:3000]).to_scipy(),
+        xc.linkage(x[:1500], "average").to_scipy(),
+    )
 
 
 def test_threads_change_no_bit(rng):
     x = blobs(rng, 30_000, 24).astype(np.float32)
     with threadpoolctl.threadpool_limits(1):
         alone = fit_everything(x)
-    with ThreadPoolExecutor(3) as pool:
+    with threadpoolctl.threadpool_limits(4), ThreadPoolExecutor(3) as pool:
         for together in pool.map(fit_everything, [x] * 3):
             assert all(map(np.array_equal, alone, together))
 
@@ -134,7 +147,9 @@ fit = xc.kmeans(x, 20, n_init=2)
 assert np.array_equal(fit.labels, ((x[:, None] - fit.centers) ** 2).sum(axis=2).argmin(axis=1))
 xc.show_backends()
 """
-    shown = run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
+    shown = run_python(
+        code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)
+    )
     assert ("256-bit" if "avx" in features else "128-bit") in shown
 
 

@@ -1,16 +1,19 @@
 import numpy as np
 import pytest
-from oracles import aligned
 from sklearn.decomposition import PCA
 
 import xpcluster as xc
+from oracles import aligned
 
 SOLVERS = ["auto", "svd", "covariance", "gram", "krylov"]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_every_solver_gives_scikit_learns_answer(target, rng, small_budget, solver):
-    x = target.round(rng.normal(size=(260, 120)) * 0.85 ** np.arange(120) @ np.linalg.qr(rng.normal(size=(120, 120)))[0] + 7)
+    x = target.round(
+        rng.normal(size=(260, 120)) * 0.85 ** np.arange(120) @ np.linalg.qr(rng.normal(size=(120, 120)))[0]
+        + 7
+    )
     fit, expected = xc.pca(target.asarray(x), 3, solver=solver), PCA(3, svd_solver="full").fit(x)
     axes = aligned(target.host(fit.components).T, expected.components_.T)
     target.assert_close(fit.components, axes.T, scale=target.rtol)
@@ -83,3 +86,22 @@ def test_units_do_not_matter(target, rng, size):
     fit = xc.pca(target.asarray(x * size), solver="covariance")
     target.assert_close(fit.sdev, np.sqrt(PCA().fit(x).explained_variance_) * size)
     target.assert_close(fit.explained_variance_ratio, PCA().fit(x).explained_variance_ratio_)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True, "whiten": True}])
+def test_diagnostics_follow_their_definitions(target, rng, options):
+    x = target.round(np.c_[rng.normal(size=(40, 5)) * [5, 4, 3, 2, 1] + 9, np.ones(40)])
+    fit = xc.pca(target.asarray(x), 2, **options)
+    z = (x - x.mean(axis=0)) / (np.r_[x.std(axis=0)[:5], 1] if options else 1)
+    axes = aligned(target.host(fit.components).T, np.linalg.svd(z)[2][:2].T)
+    coord = z @ axes
+    target.assert_close(fit.individuals.coord, coord, scale=target.rtol)
+    target.assert_close(fit.individuals.cos2, coord**2 / (z**2).sum(axis=1, keepdims=True), scale=target.rtol)
+    target.assert_close(fit.individuals.contrib, 100 * coord**2 / (coord**2).sum(axis=0), scale=target.rtol)
+    target.assert_close(fit.variables.coord, axes * coord.std(axis=0), scale=target.rtol)
+    target.assert_close(
+        fit.variables.cor, np.r_[np.corrcoef(z[:, :5].T, coord.T)[:5, 5:], [[0, 0]]], scale=target.rtol
+    )
+    target.assert_close(fit.summary().cumulative, np.cumsum(coord.var(axis=0)) / z.var(axis=0).sum())
+    assert "Cumulative Proportion" in str(fit.summary())
+    assert "PC2" in str(fit.variables)

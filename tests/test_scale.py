@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import zscore
 
 import xpcluster as xc
 
@@ -7,7 +8,7 @@ import xpcluster as xc
 @pytest.mark.parametrize("ddof", [0, 1])
 def test_z_scores(target, rng, small_budget, ddof):
     x = target.round(rng.normal(size=(9000, 3)) * [1, 1e-3, 1e3] + [1e4, 0, -5])
-    target.assert_close(xc.scale(target.asarray(x), ddof=ddof), (x - x.mean(axis=0)) / x.std(axis=0, ddof=ddof))
+    target.assert_close(xc.scale(target.asarray(x), ddof=ddof), zscore(x - x[0], ddof=ddof))
 
 
 def test_each_step_can_be_left_out_as_in_r(target):

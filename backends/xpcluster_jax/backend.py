@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -13,8 +13,9 @@ import numpy as np
 from jax import lax
 
 from xpcluster._primitives import Backend
-from xpcluster._primitives.control import BlockFunction, Function, State, add_parts
+from xpcluster._primitives.control import BlockFunction, Function, Rows, State, add_parts
 from xpcluster._typing import Array, DType
+from xpcluster_jax.smooth import SMOOTH
 
 
 @functools.cache
@@ -22,6 +23,29 @@ def _jitted(function: Callable[..., Any]) -> Any:
     parameters = inspect.signature(function).parameters.values()
     static = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     return jax.jit(function, static_argnums=0, static_argnames=static)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _draw(key: Array, rows: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    return jax.vmap(lambda row: jax.random.uniform(jax.random.fold_in(key, row), shape, dtype))(rows)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_gradient(recipe: Any, values: Any, arrays: Any) -> Any:
+    return values
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _tangents(recipe: Any, arrays: Any, tangents: Any) -> Any:
+    smooth, backend, static = recipe
+    with backend.scope():
+        return jax.jvp(functools.partial(smooth, backend, **dict(static)), arrays, tangents)[1]
+
+
+@_with_gradient.defjvp
+def _with_gradient_jvp(recipe: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    values, found = _with_gradient(recipe, *primals), _tangents(recipe, primals[1], tangents[1])
+    return values, jax.tree.unflatten(jax.tree.structure(values), jax.tree.leaves(found))
 
 
 @dataclass(frozen=True)
@@ -59,6 +83,46 @@ class JaxBackend(Backend):
     def read(self, scalar: Array) -> Any:
         return None if isinstance(scalar, jax.core.Tracer) else scalar.item()
 
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
+
+    def constant(self, array: Array) -> Array:
+        return lax.stop_gradient(array) if self.is_traced(array) else array
+
+    def with_gradient(
+        self, values: State, smooth: Callable[..., State], *arrays: Any, **static: Any
+    ) -> State:
+        if not any(map(self.is_traced, jax.tree.leaves(arrays))):
+            return values
+        result: State = _with_gradient(
+            (smooth, replace(self, xp=SMOOTH), tuple(static.items())), values, arrays
+        )
+        return result
+
+    def spoiled(self, result: State, flag: Array) -> State:
+        def spoil(leaf: Array) -> Array:
+            if not isinstance(leaf, jax.Array):
+                return leaf
+            if jnp.issubdtype(leaf.dtype, jnp.floating):  # A product, so that gradients are NaN too.
+                return leaf * jnp.where(flag, jnp.nan, 1).astype(leaf.dtype)
+            return jnp.where(flag, False if leaf.dtype == bool else jnp.array(-1).astype(leaf.dtype), leaf)
+
+        spoiled: State = jax.tree.map(spoil, result)
+        return spoiled
+
+    def is_key(self, seed: Any) -> bool:
+        if not isinstance(seed, jax.Array):
+            return False
+        return jnp.issubdtype(seed.dtype, jax.dtypes.prng_key) or (seed.dtype == np.uint32 and seed.ndim == 1)
+
+    def fork(self, seed: Any) -> Any:
+        return jax.random.split(seed)[1] if self.is_key(seed) else super().fork(seed)
+
+    def uniform(self, seed: Any, rows: range, shape: tuple[int, ...]) -> Array:
+        if not self.is_key(seed):
+            return super().uniform(seed, rows, shape)
+        return _draw(seed, jnp.arange(rows.start, rows.stop), shape, self.wide)
+
     def free_memory(self) -> int | None:
         statistics = self.home.memory_stats()
         if statistics and "bytes_limit" in statistics:
@@ -66,6 +130,7 @@ class JaxBackend(Backend):
         return super().free_memory() if self.home.platform == "cpu" else None
 
     def put(self, array: Array, ids: Array, values: Array) -> Array:
+        values = jnp.broadcast_to(jnp.asarray(values, array.dtype), (*ids.shape, *array.shape[1:]))
         if ids.shape[0] == 1:
             return lax.dynamic_update_slice_in_dim(array, values, ids[0], 0)
         return array.at[ids].set(values)
@@ -75,8 +140,32 @@ class JaxBackend(Backend):
             return lax.dynamic_update_slice_in_dim(matrix, values.T, ids[0], 1)
         return matrix.at[:, ids].set(values.T)
 
+    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+        # A scatter adds in any order on a GPU, so there the portable product runs, which is repeatable.
+        if self.home.platform != "cpu":
+            return super().segment_sum(values, ids, n_segments)
+
+        def block(rows: Rows) -> tuple[Array]:
+            return (jax.ops.segment_sum(values[rows, ...].astype(self.wide), ids[rows], n_segments),)
+
+        return self.sum_rows(block, ids.shape[0], values.shape[1])[0]
+
+    def lowest_in_group(self, values: Array, groups: Array) -> Array:
+        n_rows = groups.shape[0]
+        lowest = values == jax.ops.segment_min(values, groups, n_rows)[groups]
+        return jax.ops.segment_min(jnp.where(lowest, self.arange(n_rows), n_rows - 1), groups, n_rows)[groups]
+
     def loop(self, going: Callable[[State], Array], step: Callable[[State], State], state: State) -> State:
         return lax.while_loop(going, step, state)
+
+    def repeat(
+        self, count: int, step: Callable[[Array, State], State], state: State, recompute: bool = False
+    ) -> State:
+        step = jax.checkpoint(step) if recompute else step
+        result: State = lax.scan(
+            lambda state, number: (step(number, state), None), state, self.arange(count)[:, None]
+        )[0]
+        return result
 
     def when(self, flag: Array, step: Callable[[State], State], state: State) -> State:
         result: State = lax.cond(flag, step, lambda state: state, state)
@@ -100,13 +189,17 @@ class JaxBackend(Backend):
         result: State = lax.fori_loop(0, (count + size - 1) // size, block, state)
         return result
 
+    def _forgetful(self, function: BlockFunction) -> BlockFunction:
+        """A gradient computes each block again: keeping their work would break the memory budget."""
+        return jax.checkpoint(function) if self.xp is SMOOTH else function
+
     def map_rows(
         self, function: BlockFunction, n_rows: int, row_size: float, wanted: int = 1
     ) -> tuple[Array, ...]:
         n_blocks = -(-n_rows // self.block_rows(row_size, wanted))
         if n_blocks <= 1:
             return function(slice(0, n_rows))
-        size = -(-n_rows // n_blocks)
+        size, function = -(-n_rows // n_blocks), self._forgetful(function)
 
         def fill(number: Array, joined: tuple[Array, ...]) -> tuple[Array, ...]:
             start = jnp.minimum(number * size, n_rows - size)  # The last block overlaps the one before.
@@ -128,6 +221,6 @@ class JaxBackend(Backend):
         totals = function(slice(n_whole * size, n_rows))
 
         def add(number: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
-            return add_parts(totals, function(number * size + self.arange(size)))
+            return add_parts(totals, self._forgetful(function)(number * size + self.arange(size)))
 
         return lax.fori_loop(0, n_whole, add, totals) if n_whole else totals

@@ -10,11 +10,21 @@ import numpy as np
 from xpcluster._primitives import search
 from xpcluster._primitives.control import State
 from xpcluster._primitives.formulas import SQUARES, Formula, Kernel
-from xpcluster._primitives.records import Assignment, Moments, Nearest, Pairs, Points
+from xpcluster._primitives.records import (
+    Assignment,
+    Moments,
+    Nearest,
+    Neighbours,
+    Pairs,
+    Points,
+    Served,
+    Standardizer,
+)
 from xpcluster._typing import Array, DType
 from xpcluster_numpy import threads, union_find
 from xpcluster_numpy.kernels import centers as center_kernels
-from xpcluster_numpy.kernels import distances, matrices, neighbours, simd, sums
+from xpcluster_numpy.kernels import distances, matrices, neighbours, simd, stress, sums, triangles
+from xpcluster_numpy.kernels import groups as group_kernels
 from xpcluster_numpy.kernels.compiling import compiled, frozen
 from xpcluster_numpy.plain import NumpyBackend
 
@@ -26,7 +36,8 @@ class NumbaBackend(NumpyBackend):
     """Each override hands its arrays to a kernel."""
 
     def describe(self) -> str:
-        return f"numba {numba.__version__} kernels, {8 * simd.REGISTER_BYTES}-bit SIMD, {threads.n_threads()} threads"
+        width = f"{8 * simd.REGISTER_BYTES}-bit SIMD"
+        return f"numba {numba.__version__} kernels, {width}, {threads.n_threads()} threads"
 
     def for_work(self, n_operations: float) -> Any:
         return self
@@ -43,6 +54,32 @@ class NumbaBackend(NumpyBackend):
 
     def column_sums(self, x: Array, origin: Array) -> Array:
         return sums.column_sums(x, origin) if x.flags.c_contiguous else super().column_sums(x, origin)
+
+    def standardize(self, x: Array, by: Standardizer) -> Array:
+        if by.center is None or by.center.dtype != x.dtype or not x.flags.c_contiguous:
+            return super().standardize(x, by)
+        return sums.standardize(x, by)
+
+    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+        return group_kernels.segment_sum(values, ids, n_segments)
+
+    def lowest_in_group(self, values: Array, groups: Array) -> Array:
+        return group_kernels.lowest_in_group(values, groups)
+
+    def asymmetry(self, matrix: Array, ratio: float) -> tuple[Array, Array]:
+        return triangles.asymmetry(matrix, ratio)
+
+    def square_form(self, distances: Array, n_rows: int, unit: Array) -> Array:
+        return triangles.square_form(distances, n_rows, unit)
+
+    def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
+        return group_kernels.group_extents(matrix, groups)
+
+    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
+        return group_kernels.swap_costs(matrix, int(start), width, served, n_medoids)
+
+    def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
+        return stress.stress_pulls(targets, weights, points)
 
     def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
         if y is None:
@@ -78,6 +115,15 @@ class NumbaBackend(NumpyBackend):
 
     def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
         return matrices.row_minima(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), groups)
+
+    def closest(self, matrix: Array, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
+        return matrices.closest(np.ascontiguousarray(matrix), near, groups), near
+
+    def offer_neighbour(
+        self, near: Neighbours, to_new: Array, keep: Array, gone: Array, groups: Array
+    ) -> Neighbours:
+        matrices.offer_neighbour(to_new, *near, keep[0], gone[0], groups)
+        return near
 
     def merge_footprint(self, n_columns: int) -> int:
         return 1

@@ -36,11 +36,14 @@ class NumpyBackend(Backend):
     def itemsize(self, dtype: DType) -> int:
         return np.dtype(dtype).itemsize
 
+    def contiguous(self, x: Array) -> Array:
+        return np.ascontiguousarray(x)
+
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
     def read(self, scalar: Array) -> Any:
-        return scalar.item()
+        return np.asarray(scalar).item()
 
     def block_rows(self, row_size: float, wanted: int = 1) -> int:
         in_cache = int(_CACHE_BYTES // (8 * max(row_size, 1)))
@@ -49,6 +52,9 @@ class NumpyBackend(Backend):
     def put(self, array: Array, ids: Array, values: Array) -> Array:
         array[ids] = values
         return array
+
+    def largest_magnitude(self, x: Array) -> Array:
+        return np.maximum(x.max(), -x.min())
 
     def lowest(self, values: Array, count: int) -> Array:
         if values.shape[-1] < 16 * count:

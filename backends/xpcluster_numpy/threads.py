@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from xpcluster._primitives.control import blocks
+
 Result = TypeVar("Result")
 
 # Below this many operations, waking a thread costs more than it saves; above the second, a task
@@ -118,6 +120,12 @@ def split(n_items: int, item_work: float, multiple: int = 1) -> list[tuple[int, 
     n_tasks = int(max(min(work / _LEAST_TASK, 4 * n_threads()), work / _LARGEST_TASK))
     size = -(-n_items // (n_tasks * multiple)) * multiple
     return [(start, min(start + size, n_items)) for start in range(0, n_items, size)]
+
+
+def fixed_shares(n_rows: int, n_columns: int, result_size: int) -> list[slice]:
+    """Rows to sum apart. They depend on shapes alone, so no result depends on the number of threads."""
+    n_shares = min(max(n_rows * (n_columns + 8) // max(32 * result_size, 2**18), 1), 16)
+    return blocks(n_rows, -(-n_rows // n_shares))
 
 
 def run_split(

@@ -1,17 +1,24 @@
 """Input checks. Each error names the argument, the cause and the way out."""
 
+import functools
+import inspect
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from xpcluster._dispatch import library_of
 from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import Function
 from xpcluster._typing import Array, ArrayLike
 
 Choice = TypeVar("Choice")
+
+_doubts: ContextVar[list[tuple[Backend, Array]]] = ContextVar("doubts")
 
 
 class Table(NamedTuple):
@@ -19,6 +26,41 @@ class Table(NamedTuple):
 
     values: Array
     magnitude: Array
+
+
+def guarded(function: Function) -> Function:
+    """Make a public call give NaN and -1 for bad values that `refuse` met under a trace."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        doubts: list[tuple[Backend, Array]] = []
+        token = _doubts.set(doubts)
+        try:
+            result = function(*arguments, **options)
+        finally:
+            _doubts.reset(token)
+        for backend, flag in doubts:
+            result = backend.spoiled(result, flag)
+        return result
+
+    return cast(Function, call)
+
+
+def refuse(backend: Backend, bad: Array, message: str | Callable[[], str]) -> None:
+    """Raise ValueError if the 0-d flag `bad` is true. A traced flag is left to `guarded`."""
+    known = backend.read(bad)
+    if known:
+        raise ValueError(message if isinstance(message, str) else message())
+    if known is None:
+        _doubts.get().append((backend, bad))
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "xpcluster":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
@@ -39,8 +81,25 @@ def check_count(name: str, value: Any, low: int, high: float = math.inf, limit: 
     return int(value)
 
 
+def check_concrete(backend: Backend, call: str, x: Array) -> None:
+    if backend.is_traced(x):
+        raise TypeError(
+            f"{call} cannot run under jit, vmap or grad, as values decide its shapes. Call it outside."
+        )
+
+
 def check_seed(backend: Backend, seed: Any) -> Any:
     return seed if backend.is_key(seed) else check_count("seed", seed, 0)
+
+
+def check_starts(n_init: Any, start_given: bool) -> int | None:
+    """The number of starts; None if it is left to the method."""
+    if isinstance(n_init, str):
+        return choose("n_init", n_init, {"auto": 1 if start_given else None})
+    n_starts = check_count("n_init", n_init, 1)
+    if start_given and n_starts > 1:
+        raise ValueError(f"n_init={n_starts} would repeat the one start that init gives. Leave n_init out.")
+    return n_starts
 
 
 def check_real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -108,31 +167,35 @@ def on_backend(backend: Backend, name: str, values: ArrayLike, dtype: Any) -> Ar
         if host.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold real numbers; got dtype {host.dtype}. Convert it first.")
         return backend.asarray(host.astype(np.float64), dtype)
+    return backend.xp.astype(check_library(backend, name, values), dtype)
+
+
+def check_library(backend: Backend, name: str, values: Array) -> Array:
     if library_of(values) != library_of(backend.arange(1)):
         raise TypeError(
             f"{name} is a {library_of(values)} array, but the data is not. "
             "Pass a list, a NumPy array or an array of the data's library."
         )
-    return backend.xp.astype(values, dtype)
+    return values
 
 
 @staged
 def _magnitude(backend: Backend, values: Array) -> tuple[Array, Array]:
-    magnitude = backend.largest_magnitude(values)
-    return magnitude, backend.xp.isfinite(magnitude)
+    magnitude = backend.largest_magnitude(backend.constant(values))
+    return magnitude, ~backend.xp.isfinite(magnitude)
 
 
 def check_finite(backend: Backend, name: str, values: Array) -> Table:
-    magnitude, finite = _magnitude(backend, values)
-    if backend.read(finite) is False:
+    def message() -> str:
         xp = backend.xp
         flat = xp.reshape(values, (-1,))
         place = int(xp.argmin(xp.astype(xp.isfinite(flat), xp.int8)))
         where = ", ".join(str(int(i)) for i in np.unravel_index(place, values.shape))
-        raise ValueError(
-            f"{name} contains {'NaN' if xp.isnan(flat[place]) else 'infinity'}, first at {name}[{where}]. "
-            "Remove or fill such values first."
-        )
+        kind = "NaN" if xp.isnan(flat[place]) else "infinity"
+        return f"{name} contains {kind}, first at {name}[{where}]. Remove or fill such values first."
+
+    magnitude, bad = _magnitude(backend, values)
+    refuse(backend, bad, message)
     return Table(values, magnitude)
 
 
@@ -160,8 +223,6 @@ def check_weights(backend: Backend, name: str, values: ArrayLike, n_rows: int) -
     if weights.shape != (n_rows,):
         raise ValueError(f"{name} must have one value for each row, shape ({n_rows},); got {weights.shape}.")
     table = check_finite(backend, name, weights)
-    if backend.read(backend.xp.min(weights) < 0):
-        raise ValueError(f"{name} has a negative value. Weights must be 0 or more.")
-    if backend.read(table.magnitude == 0):
-        raise ValueError(f"{name} is 0 everywhere. At least one weight must be positive.")
+    refuse(backend, backend.xp.min(weights) < 0, f"{name} has a negative value. Weights must be 0 or more.")
+    refuse(backend, table.magnitude == 0, f"{name} is 0 everywhere. At least one weight must be positive.")
     return table

@@ -49,7 +49,7 @@ def library_of(values: ArrayLike) -> str:
     return array_api_compat.array_namespace(values).__name__.removeprefix("array_api_compat.").split(".")[0]
 
 
-def backend_for(x: ArrayLike, **other_data: ArrayLike) -> Backend:
+def backend_for(x: ArrayLike, /, **other_data: ArrayLike) -> Backend:
     """The backend of `x`. Any `other_data` that is not None must be in the same library."""
     library = library_of(x)
     for name, values in other_data.items():
@@ -67,7 +67,7 @@ def backend_for(x: ArrayLike, **other_data: ArrayLike) -> Backend:
 
 
 @contextlib.contextmanager
-def running_on(x: ArrayLike, **other_data: ArrayLike) -> Iterator[Backend]:
+def running_on(x: ArrayLike, /, **other_data: ArrayLike) -> Iterator[Backend]:
     """Enter the backend of `x` for one public call."""
     backend = backend_for(x, **other_data)
     with backend.scope():

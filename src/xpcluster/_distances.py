@@ -1,6 +1,7 @@
 """Distances between rows."""
 
-from xpcluster._checks import check_rows
+from xpcluster import _gradients as gradients
+from xpcluster._checks import check_rows, guarded
 from xpcluster._dispatch import running_on
 from xpcluster._metrics import Metric, Prepared, find_metric, prepare
 from xpcluster._primitives import Backend, staged
@@ -12,6 +13,7 @@ from xpcluster._units import check_fits, working_magnitude
 _WAY_OUT = "Use float32, or call pairwise_distances(x[start:stop], x) on a part of the rows at a time."
 
 
+@guarded
 def pairwise_distances(
     x: ArrayLike, y: ArrayLike = None, *, metric: str = "euclidean", p: float = 2
 ) -> Array:
@@ -44,9 +46,11 @@ def pairwise_distances(
         backend.require(n * m * backend.itemsize(x.dtype), f"A {n:,} x {m:,} distance matrix", _WAY_OUT)
         backend = backend.for_work(n * m * x.shape[1])
         rows = prepare(backend, x, y, measure)
-        return _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
+        matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
+        return backend.with_gradient(matrix, gradients.all_distances, x, y, metric=measure)
 
 
+@guarded
 def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
     """Compute the distance between each pair of rows, in condensed form.
 
@@ -71,7 +75,10 @@ def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
         rows = prepare(backend, x, None, measure)
         if n_pairs == 0:
             return backend.full(0, 0, x.dtype)
-        return _checked(backend, _condensed(backend, rows.x, rows.unit, kernel=measure.kernel), rows, measure)
+        vector = _checked(
+            backend, _condensed(backend, rows.x, rows.unit, kernel=measure.kernel), rows, measure
+        )
+        return backend.with_gradient(vector, gradients.condensed_distances, x, metric=measure)
 
 
 @staged

@@ -57,7 +57,7 @@ def krylov_eigenpairs(
         direction = images[:, -block:]
         full = basis.shape[1] == n_blocks * block
         # Each new shape costs a compiler dearly, so there the test waits for a few blocks.
-        if not full and (step < 2 or not backend.dynamic_shapes and basis.shape[1] % (4 * block)):
+        if not full and (step < 2 or (not backend.dynamic_shapes and basis.shape[1] % (4 * block))):
             continue
         kept = (n_blocks // 2) * block if full else block
         values, vectors, products, residuals, error = _ritz(backend, basis, images, count=count, kept=kept)

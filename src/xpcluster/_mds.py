@@ -1,24 +1,36 @@
 """Classical multidimensional scaling."""
 
 import math
-import warnings
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial
 
-from xpcluster._checks import check_count
+from xpcluster import _gradients as gradients
+from xpcluster._checks import check_count, guarded, warn
 from xpcluster._dispatch import running_on
 from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_eigenpairs, krylov_pays
 from xpcluster._metrics import EUCLIDEAN, Metric
-from xpcluster._pca import fit_pca
-from xpcluster._precomputed import Source, check_source, distance_square, require_matrix
+from xpcluster._names import Named, Names, Sheet, by_column, numbered
+from xpcluster._pca.fit import above_rounding, fit_pca
+from xpcluster._precomputed import (
+    Source,
+    check_source,
+    distance_square,
+    in_input_units,
+    require_matrix,
+    working_input,
+)
 from xpcluster._primitives import Backend, staged
-from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._primitives.control import Rows
+from xpcluster._public import fitting
+from xpcluster._results import counted, lazy, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import working_magnitude
 
 _WAY_OUT = "Given rows, metric='euclidean' needs no matrix. float32 halves it."
 
 
 @result
-class MDSResult:
+class MDSResult(Named):
     """A classical scaling. Arrays are in the library and on the device of the input.
 
     Attributes
@@ -36,7 +48,8 @@ class MDSResult:
     _unit: Array
     metric: str = static()
 
-    @cached_property
+    @lazy
+    @guarded
     def _working_spectrum(self) -> Array:
         with running_on(self.points) as backend:
             xp, n_rows = backend.xp, self.points.shape[0]
@@ -53,7 +66,8 @@ class MDSResult:
 
         This costs a full decomposition when first asked for.
         """
-        return self._working_spectrum * self._unit * self._unit
+        with running_on(self.points):
+            return self._working_spectrum * self._unit * self._unit
 
     @property
     def gof(self) -> Array:
@@ -64,13 +78,23 @@ class MDSResult:
             kept = xp.sum(xp.maximum(spectrum[: self.points.shape[1]], 0.0))
             return xp.where(totals > 0, kept / totals, 1.0)
 
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        return {
+            "points": lambda: self._by_row(**by_column(numbered("Dim", self.points.shape[1]), self.points))
+        }
+
     def __repr__(self) -> str:
         n_rows, count = self.points.shape
-        title = f"Classical MDS ({self.metric} distances): {counted(n_rows, 'row')} in {counted(count, 'dimension')}"
-        return summary(title, {"eigenvalues": listing(self.eigenvalues)})
+        size = f"{counted(n_rows, 'row')} in {counted(count, 'dimension')}"
+        return summary(
+            f"Classical MDS ({self.metric} distances): {size}", {"eigenvalues": listing(self.eigenvalues)}
+        )
 
 
-def mds(x: ArrayLike, n_components: int = 2, *, metric: str = "euclidean", p: float = 2) -> MDSResult:
+@fitting
+def mds(
+    x: ArrayLike, n_components: int = 2, *, metric: str = "euclidean", p: float = 2, names: Names = None
+) -> MDSResult:
     """Place rows so that their Euclidean distances match the given ones, as R's ``cmdscale``.
 
     Parameters
@@ -95,10 +119,9 @@ def mds(x: ArrayLike, n_components: int = 2, *, metric: str = "euclidean", p: fl
         fit = fit_mds(backend, source, count)
         n_real = backend.read(backend.xp.count_nonzero(backend.xp.any(fit.points != 0, axis=0)))
         if n_real not in (None, count):
-            warnings.warn(
+            warn(
                 f"Only {n_real} of the n_components={count} largest eigenvalues are positive, "
-                "so the other columns of points are 0.",
-                stacklevel=2,
+                "so the other columns of points are 0."
             )
         return fit
 
@@ -107,10 +130,10 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
     xp, (x, n_rows, metric) = backend.xp, source
     if metric == EUCLIDEAN:
         fit = fit_pca(backend.for_work(math.prod(x.shape) / 4), x, min(count, *x.shape))
-        real = fit.sdev > fit.sdev[0] * 4 * math.sqrt(x.shape[1]) * float(xp.finfo(x.dtype).eps)
+        real = above_rounding(backend, fit.sdev, x.shape[1])
         points = xp.where(real, fit.scores * axis_signs(backend, fit.scores), 0.0)
         points = xp.concat([points, backend.full((n_rows, count - points.shape[1]), 0, x.dtype)], axis=1)
-        unit = xp.where(fit.sdev[0] > 0, fit.sdev[0], 1.0)
+        unit = backend.constant(xp.where(fit.sdev[0] > 0, fit.sdev[0], 1.0))
         return MDSResult(
             points,
             _as_eigenvalues(backend, fit.sdev, n_rows, count),
@@ -119,19 +142,53 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
             metric.name,
         )
 
-    backend, iterate = backend.for_work(source.work), krylov_pays(n_rows, count)
-    x, unit = require_matrix(backend, source, "MDS", _WAY_OUT, copies=1.1 if iterate else 6)
+    backend = backend.for_work(source.work)
+    x, unit = require_matrix(
+        backend, source, "MDS", _WAY_OUT, copies=1.1 if krylov_pays(n_rows, count) else 6
+    )
     squares, unit = _squared_distances(backend, x, unit, n_rows=n_rows, metric=metric)
-    pairs = None
-    if iterate:
+    squares = backend.with_gradient(
+        squares, gradients.square, source.values, unit, n_rows=n_rows, metric=metric, power=2
+    )
+    points, values = classical_axes(backend, squares, count)
+    return MDSResult(points * unit, values * unit * unit, squares, unit, source.settings[0])
+
+
+def classical_axes(backend: Backend, squares: Array, count: int) -> tuple[Array, Array]:
+    """The points and eigenvalues for squared distances that are near 1 in size."""
+    n_rows, fixed = squares.shape[0], backend.constant(squares)
+    if krylov_pays(n_rows, count) and not backend.is_traced(squares):
         pairs = krylov_eigenpairs(
-            backend, lambda block: _apply_centered(backend, squares, block), n_rows, count, x.dtype
+            backend, partial(_apply_centered, backend, squares), n_rows, count, squares.dtype
         )
-    if pairs is None:
-        backend.require(5 * n_rows**2 * 8, f"A full decomposition for {n_rows:,} rows", "Lower n_components.")
-        pairs = dense_eigenpairs(backend, _inner_products(backend, squares), count=count)
-    name = "precomputed" if metric is None else metric.name
-    return MDSResult(*_coordinates(backend, pairs, unit), squares, unit, name)
+        if pairs is not None:
+            return _coordinates(backend, pairs), pairs.values
+    backend.require(5 * n_rows**2 * 8, f"A full decomposition for {n_rows:,} rows", "Lower n_components.")
+    return backend.with_gradient(_dense_axes(backend, fixed, count=count), _dense_axes, squares, count=count)
+
+
+def _dense_axes(backend: Backend, squares: Array, *, count: int) -> tuple[Array, Array]:
+    pairs = dense_eigenpairs(backend, _inner_products(backend, squares), count=count)
+    return _coordinates(backend, pairs), pairs.values
+
+
+def landmark_points(backend: Backend, source: Source, landmarks: Array, count: int) -> Array:
+    """Scale the rows `landmarks`, and place every row by its distances to them (Gower, 1968)."""
+    xp, metric = backend.xp, source.metric
+    assert metric is not None
+    x, unit = working_input(backend, source)
+    chosen, inner = (
+        xp.take(x, landmarks, axis=0),
+        1 / working_magnitude(backend, x.dtype) if metric.degree else 1.0,
+    )
+    squares = backend.distance_block(chosen, None, metric.kernel, inner) ** 2
+    points, values = classical_axes(backend, squares, count)
+    axes, means = points / xp.where(values > 0, values, 1.0), xp.mean(squares, axis=0)
+
+    def block(rows: Rows) -> tuple[Array]:
+        return ((means - backend.distance_block(x[rows, ...], chosen, metric.kernel, inner) ** 2) @ axes / 2,)
+
+    return in_input_units(backend.map_rows(block, x.shape[0], 3 * chosen.shape[0])[0], unit / inner, metric)
 
 
 def _as_eigenvalues(backend: Backend, sdev: Array, n_rows: int, count: int) -> Array:
@@ -142,9 +199,9 @@ def _as_eigenvalues(backend: Backend, sdev: Array, n_rows: int, count: int) -> A
 def _squared_distances(
     backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
 ) -> tuple[Array, Array]:
-    values, units = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, near_one=True)
+    values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, near_one=True)
     values *= values
-    return values, math.prod(units, start=backend.full((), 1, x.dtype))
+    return values, unit
 
 
 def _centered(backend: Backend, columns: Array) -> Array:
@@ -163,8 +220,8 @@ def _apply_centered(backend: Backend, squares: Array, block: Array) -> Array:
 
 
 @staged
-def _coordinates(backend: Backend, pairs: Eigenpairs, unit: Array) -> tuple[Array, Array]:
+def _coordinates(backend: Backend, pairs: Eigenpairs) -> Array:
     xp, (values, vectors) = backend.xp, pairs
     real = values > 32 * float(xp.finfo(values.dtype).eps) * xp.max(xp.abs(values))
     lengths = xp.where(real, xp.sqrt(xp.where(real, values, 1.0)), 0.0)
-    return vectors * (axis_signs(backend, vectors) * lengths) * unit + 0.0, values * unit * unit
+    return vectors * (axis_signs(backend, vectors) * lengths) + 0.0

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterator
 from contextvars import ContextVar
-from numbers import Integral
 from pathlib import Path
 
 DEFAULT_BUDGET = 128 * 2**20
@@ -31,7 +30,7 @@ def memory_budget(n_bytes: int) -> Iterator[None]:
     n_bytes : int
         The budget in bytes; 128 MiB by default. A block is never smaller than one row.
     """
-    if not isinstance(n_bytes, Integral) or n_bytes < 1:
+    if not hasattr(n_bytes, "__index__") or n_bytes < 1:
         raise ValueError(f"n_bytes must be a positive whole number of bytes, such as 2**30; got {n_bytes!r}.")
     token = _budget.set(int(n_bytes))
     try:
@@ -50,7 +49,7 @@ def format_bytes(n_bytes: float) -> str:
 
 def free_host_memory() -> int | None:
     """Bytes this process can still take, within container and process limits; None if unknown."""
-    limits = []
+    limits: list[int] = []
     for read in (_free_on_machine, _free_in_container, _free_in_process):
         with contextlib.suppress(OSError, ValueError, KeyError, AttributeError, ImportError):
             limits.extend(read())

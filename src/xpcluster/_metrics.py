@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xpcluster._checks import check_finite, check_real, choose
+from xpcluster._checks import check_finite, check_real, choose, refuse
 from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
@@ -46,7 +46,9 @@ def unit_length(backend: Backend, x: Array) -> tuple[Array, Array]:
     xp = backend.xp
     largest = xp.max(xp.abs(x), axis=-1, keepdims=True)
     x = x / xp.where(largest > 0, largest, 1.0)  # Squares of tiny rows would vanish.
-    return x / xp.sqrt(xp.maximum(xp.sum(x * x, axis=-1, keepdims=True), 1.0)), largest[..., 0] == 0
+    return x / xp.sqrt(xp.where(largest > 0, xp.sum(x * x, axis=-1, keepdims=True), 1.0)), largest[
+        ..., 0
+    ] == 0
 
 
 def _centered_unit_length(backend: Backend, x: Array) -> tuple[Array, Array]:
@@ -124,11 +126,14 @@ def transform_rows(backend: Backend, name: str, x: Array, metric: Metric) -> Arr
     if metric.transform is None:
         return x
     values, first_undefined = _transformed(backend, x, metric=metric)
-    if (row := backend.read(first_undefined)) not in (None, -1):
-        raise ValueError(
-            f"Row {row} of {name} {metric.undefined}, so its {metric.name} distance is undefined. "
-            "Remove that row, or use another metric."
-        )
+    refuse(
+        backend,
+        first_undefined >= 0,
+        lambda: (
+            f"Row {int(first_undefined)} of {name} {metric.undefined}, so its {metric.name} distance is "
+            "undefined. Remove that row, or use another metric."
+        ),
+    )
     return values
 
 
@@ -137,8 +142,8 @@ def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prep
     xp, magnitude = backend.xp, check_finite(backend, "x", x).magnitude
     if y is not None:
         magnitude = xp.maximum(magnitude, check_finite(backend, "y", y).magnitude)
-        y = transform_rows(backend, "y", y, metric)
-    x = transform_rows(backend, "x", x, metric)
+        y = backend.contiguous(transform_rows(backend, "y", backend.constant(y), metric))
+    x = backend.contiguous(transform_rows(backend, "x", backend.constant(x), metric))
     if metric.degree == 0:
         return Prepared(x, y, backend.full((), 1, x.dtype))
     unit = unit_for(backend, magnitude)

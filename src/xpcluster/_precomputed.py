@@ -1,10 +1,9 @@
 """Distances as the input of an algorithm: given by the user, or computed from rows."""
 
 import math
-import warnings
 from typing import NamedTuple
 
-from xpcluster._checks import as_floats, check_finite, check_rows
+from xpcluster._checks import as_floats, check_finite, check_rows, refuse, warn
 from xpcluster._metrics import Metric, find_metric, is_precomputed, prepare
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Rows
@@ -18,6 +17,13 @@ class Source(NamedTuple):
     values: Array
     n_rows: int
     metric: Metric | None
+
+    @property
+    def settings(self) -> tuple[str, float]:
+        """The `metric` and `p` that give these distances."""
+        if self.metric is None:
+            return "precomputed", 2.0
+        return self.metric.name, self.metric.kernel.p if self.metric.name == "minkowski" else 2.0
 
     @property
     def work(self) -> int:
@@ -40,7 +46,7 @@ def check_source(backend: Backend, x: ArrayLike, metric: str, p: float, min_rows
         )
     if x.ndim != 1 and x.shape != (n_rows, n_rows):
         raise ValueError(
-            f"With metric='precomputed', x must be a square matrix or a condensed vector; got shape {x.shape}."
+            f"With metric='precomputed', x must be square or a condensed vector; got shape {x.shape}."
         )
     if n_rows < min_rows:
         raise ValueError(f"x must hold the distances of at least {min_rows} rows; got shape {x.shape}.")
@@ -51,40 +57,31 @@ def _warn_if_distances(backend: Backend, x: Array) -> None:
     xp = backend.xp
     if x.shape[0] == x.shape[1] > 1 and backend.read(xp.abs(x[0, 0]) <= 1e-3 * xp.max(x[0, :])):
         magnitude = backend.largest_magnitude(x)
-        if backend.read(xp.all(_flaws(backend, x, magnitude) == 0) & (magnitude > 0)):
-            warnings.warn(
+        if backend.read(~xp.any(_flaws(backend, x, magnitude)) & (magnitude > 0)):
+            warn(
                 "x looks like a distance matrix, but its rows are taken as observations. "
-                "If it holds distances, pass metric='precomputed'.",
-                stacklevel=4,
+                "If it holds distances, pass metric='precomputed'."
             )
 
 
 @staged
 def _flaws(backend: Backend, x: Array, magnitude: Array) -> Array:
-    """Count the negative, non-zero diagonal and asymmetric entries, beyond rounding."""
+    """Whether entries are negative, asymmetric or on the diagonal, beyond rounding."""
     xp, eps = backend.xp, float(backend.xp.finfo(x.dtype).eps)
-    # What a matrix product leaves, also one in float32: a square root turns eps on the diagonal to its root.
+    # What a matrix product leaves, also one in float32. A square root turns eps on the diagonal to its root.
     noise, ratio = 64 * eps * magnitude, max(4 * math.sqrt(eps), 1e-6)
-
-    def count(flags: Array) -> Array:
-        return xp.astype(xp.any(flags), backend.index)
-
     if x.ndim == 1:
-        return xp.stack([count(xp.min(x) < -noise)])
-
-    def block(rows: Rows) -> tuple[Array]:
-        upper, lower = x[rows, ...], x[:, rows].mT
-        uneven = xp.abs(upper - lower) > ratio * xp.abs(upper) + noise
-        return (xp.stack([count(xp.min(upper) < -noise), count(uneven)]),)
-
-    counts = backend.sum_rows(block, x.shape[0], 4 * x.shape[0])[0]
-    return xp.concat([counts, count(xp.abs(xp.linalg.diagonal(x)) > ratio * magnitude)[None]])
+        return xp.stack([xp.min(x) < -noise])
+    excess, lowest = backend.asymmetry(x, ratio)
+    return xp.stack(
+        [lowest < -noise, excess > noise, xp.max(xp.abs(xp.linalg.diagonal(x))) > ratio * magnitude]
+    )
 
 
 _RULES = (
     "x has a negative entry, but distances must be 0 or more. For similarities s, pass 1 - s.",
     "x is not symmetric, but distances must be. To average its two triangles, pass (x + x.T) / 2.",
-    "x has a non-zero diagonal, but the distance from a row to itself must be 0. For similarities s, pass 1 - s.",
+    "x has a non-zero diagonal, but a row is at distance 0 from itself. For similarities s, pass 1 - s.",
 )
 
 
@@ -92,30 +89,15 @@ def check_distances(backend: Backend, x: Array) -> Array:
     """Refuse broken distances, and return the unit to work in."""
     magnitude = check_finite(backend, "x", x).magnitude
     flaws = _flaws(backend, x, magnitude)
-    if backend.read(backend.xp.any(flaws > 0)):
-        raise ValueError(next(rule for i, rule in enumerate(_RULES) if flaws[i] > 0))
+    refuse(backend, backend.xp.any(flaws), lambda: next(rule for i, rule in enumerate(_RULES) if flaws[i]))
     return unit_for(backend, magnitude)
-
-
-@staged
-def _clean_square(backend: Backend, x: Array, unit: Array, *, n_rows: int) -> Array:
-    xp, columns = backend.xp, backend.arange(n_rows)
-
-    def block(rows: Rows) -> tuple[Array]:
-        own = backend.indices(rows)[:, None]
-        if x.ndim == 1:
-            values = x[pairs.positions(backend, own, columns, n_rows) * xp.astype(own != columns, own.dtype)]
-        else:
-            values = xp.maximum(x[rows, ...], x[:, rows].mT)
-        return (xp.where(own == columns, 0.0, xp.maximum(values / unit, 0.0)),)
-
-    return backend.map_rows(block, n_rows, 6 * n_rows)[0]
 
 
 def working_input(backend: Backend, source: Source) -> tuple[Array, Array]:
     """Check the values of the input, and return it with its unit, as `distance_square` takes them."""
     if source.metric is None:
-        return source.values, check_distances(backend, source.values)
+        x = backend.constant(source.values)
+        return x, check_distances(backend, x)
     x, _, unit = prepare(backend, source.values, None, source.metric)
     return x, unit
 
@@ -132,14 +114,58 @@ def require_matrix(
 @staged
 def distance_square(
     backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None, near_one: bool = False
-) -> tuple[Array, tuple[Array, ...]]:
-    """A new, exactly symmetric matrix, and the factors that restore its units.
+) -> tuple[Array, Array]:
+    """A new, exactly symmetric matrix, and what 1 in it is worth.
 
     Its entries are of the working magnitude, which is safe to square, or else `near_one`.
     """
     reach = working_magnitude(backend, x.dtype)
     if metric is None:
         unit = unit * reach if near_one else unit
-        return _clean_square(backend, x, unit, n_rows=n_rows), (unit,)
-    inner = 1.0 if metric.degree == 0 else (1.0 if near_one else reach ** (1 / metric.degree)) / reach
-    return backend.distance_block(x, None, metric.kernel, inner), (unit / inner,) * metric.degree
+        return backend.square_form(x, n_rows, unit), unit
+    inner = 1 / reach if metric.degree == 2 or (near_one and metric.degree) else 1.0
+    worth = in_input_units(backend.full((), 1, x.dtype), unit / inner, metric)
+    return backend.distance_block(x, None, metric.kernel, inner), worth
+
+
+# The functions below take the array from `working_input`. Given distances keep their units; those of
+# rows are in working units, which `in_input_units` undoes.
+
+
+def in_input_units(values: Array, unit: Array, metric: Metric | None) -> Array:
+    for _ in range(0 if metric is None else metric.degree):
+        values = values * unit
+    return values
+
+
+def distances_to(backend: Backend, x: Array, columns: Array, n_rows: int, metric: Metric | None) -> Array:
+    """The (n, b) distances from every row to the rows `columns`."""
+    xp = backend.xp
+    if metric is not None:
+        return backend.distance_block(x, xp.take(x, columns, axis=0), metric.kernel)
+    if x.ndim == 1:
+        return pairs.entries(backend, x, backend.arange(n_rows)[:, None], columns, n_rows)
+    rows = xp.maximum(xp.take(x, columns, axis=0), 0.0)
+    return xp.where(columns[:, None] == backend.arange(n_rows), 0.0, rows).mT
+
+
+def pair_distances(
+    backend: Backend, x: Array, first: Array, second: Array, n_rows: int, metric: Metric | None
+) -> Array:
+    """The distance of each row of `first` to its one of `second`."""
+    if metric is None:
+        return pairs.entries(backend, x, first, second, n_rows)
+
+    def block(part: Rows) -> tuple[Array]:
+        a, b = (backend.xp.take(x, rows[part], axis=0) for rows in (first, second))
+        return (backend.reduce_gaps(a, b, metric.kernel),)
+
+    return backend.map_rows(block, first.shape[0], 5 * x.shape[1])[0]
+
+
+def condensed(backend: Backend, x: Array, metric: Metric | None) -> Array:
+    if metric is not None:
+        return backend.condensed_distances(x, metric.kernel)
+    return (
+        x if x.ndim == 1 else pairs.map_pairs(backend, lambda first, second: x[first, second], x.shape[0], 2)
+    )

@@ -1,9 +1,10 @@
 """What all results share: they are frozen, print as a short summary, and can be JAX pytrees."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
-from xpcluster._dispatch import to_host
+from xpcluster._dispatch import backend_for, to_host
 from xpcluster._primitives.records import RESULT_TYPES
 from xpcluster._typing import ArrayLike
 
@@ -22,6 +23,22 @@ def result(cls: type[Result]) -> type[Result]:
     return cls
 
 
+class lazy(Generic[Result]):
+    """A property computed on first use and kept, unless traced: that value must not outlive its trace."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, fit: Any, owner: type) -> Result:
+        if fit is None:
+            return cast(Result, self)
+        value = self.compute(fit)
+        array = value[0] if isinstance(value, tuple) else value
+        if not backend_for(array).is_traced(array):
+            vars(fit)[self.compute.__name__] = value
+        return value
+
+
 def listing(values: ArrayLike, spec: str = ".5g", most: int = 8) -> str:
     """The first few values of a vector."""
     shown = [format(value, spec) for value in to_host(values[: min(most, values.shape[0])]).tolist()]
@@ -35,3 +52,23 @@ def counted(n: int, noun: str) -> str:
 def summary(title: str, lines: dict[str, str]) -> str:
     width = max(map(len, lines))
     return "\n".join([title, *(f"  {label:{width}}  {text}" for label, text in lines.items())])
+
+
+def grid(
+    title: str,
+    rows: Sequence[object],
+    columns: Sequence[object],
+    values: Any,
+    spec: str = ".4f",
+    most: int = 12,
+) -> str:
+    """The first rows and columns of a table, whose `values` are a matrix or a list of its rows."""
+    n_rows, n_columns = min(len(rows), most), min(len(columns), 8)
+    more = ["..."] * (len(columns) > n_columns)
+    cells = [["", *map(str, columns[:n_columns]), *more]]
+    for i in range(n_rows):
+        row = to_host((values[i] if isinstance(values, list) else values[i, :])[:n_columns])
+        cells.append([str(rows[i]), *(format(value, spec) for value in row.tolist()), *more])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
+    return "\n".join([title, *lines, *["  ..."] * (len(rows) > n_rows)])

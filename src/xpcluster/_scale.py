@@ -1,29 +1,13 @@
 """Column statistics and z-scores."""
 
-from typing import NamedTuple
+from typing import Any
 
-from xpcluster._checks import check_count, check_finite, check_flag, check_rows
+from xpcluster._checks import check_count, check_finite, check_flag, check_rows, guarded, refuse
 from xpcluster._dispatch import running_on
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
+from xpcluster._primitives.records import Standardizer
 from xpcluster._typing import Array, ArrayLike
-
-
-class Standardizer(NamedTuple):
-    """``(x - center - remainder) / scale``. A part that is None is left out."""
-
-    center: Array | None
-    remainder: Array | None
-    """What rounding took from the center. It matters for data far from 0."""
-    scale: Array | None
-
-    def apply(self, x: Array) -> Array:
-        x = x if self.center is None else (x - self.center) - self.remainder
-        return x if self.scale is None else x / self.scale
-
-    def undo(self, x: Array) -> Array:
-        x = x if self.scale is None else x * self.scale
-        return x if self.center is None else (x + self.remainder) + self.center
 
 
 @staged
@@ -40,11 +24,13 @@ def fit_standardizer(backend: Backend, x: Array, *, center: bool, scale: bool, d
     if not scale:
         return fitted
     # Each column is measured by its own reach, so that its squares neither overflow nor vanish.
-    reach = xp.max(xp.abs(fitted.apply(xp.stack([xp.min(x, axis=0), xp.max(x, axis=0)]))), axis=0)
+    reach = xp.max(
+        xp.abs(backend.standardize(xp.stack([xp.min(x, axis=0), xp.max(x, axis=0)]), fitted)), axis=0
+    )
     fitted = fitted._replace(scale=xp.where(reach > 0, reach, 1.0))
 
     def squares(rows: Rows) -> tuple[Array]:
-        values = fitted.apply(x[rows, ...])
+        values = backend.standardize(x[rows, ...], fitted)
         return (xp.sum(values * values, axis=0, dtype=backend.wide),)
 
     spread = xp.sqrt(backend.sum_rows(squares, n_rows, 3 * x.shape[1])[0] / (n_rows - ddof))
@@ -52,8 +38,11 @@ def fit_standardizer(backend: Backend, x: Array, *, center: bool, scale: bool, d
 
 
 @staged
-def _standardized(backend: Backend, x: Array, fitted: Standardizer) -> Array:
-    return backend.map_rows(lambda rows: (fitted.apply(x[rows, ...]),), x.shape[0], 3 * x.shape[1])[0]
+def _z_scores(backend: Backend, x: Array, *, center: bool, scale: bool, ddof: int) -> Array:
+    fitted = fit_standardizer(backend, x, center=center, scale=scale, ddof=ddof)
+    return backend.map_rows(
+        lambda rows: (backend.standardize(x[rows, ...], fitted),), x.shape[0], 3 * x.shape[1]
+    )[0]
 
 
 def check_centerable(backend: Backend, x: Array) -> Array:
@@ -62,11 +51,13 @@ def check_centerable(backend: Backend, x: Array) -> Array:
     limit = min(
         float(backend.xp.finfo(x.dtype).max) / 4, float(backend.xp.finfo(backend.wide).max) / 4 / x.shape[0]
     )
-    if backend.read(magnitude > limit):
-        raise ValueError(f"x has values above {limit:.1e}, too large to add up. Rescale x first.")
+    refuse(
+        backend, magnitude > limit, f"x has values above {limit:.1e}, too large to add up. Rescale x first."
+    )
     return magnitude
 
 
+@guarded
 def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 1) -> Array:
     """Turn each column into z-scores, as R's ``scale``.
 
@@ -97,4 +88,7 @@ def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 
         check_centerable(backend, x)
         if not center and not scale:
             return backend.xp.astype(x, x.dtype, copy=True)
-        return _standardized(backend, x, fit_standardizer(backend, x, center=center, scale=scale, ddof=ddof))
+        options: dict[str, Any] = {"center": center, "scale": scale, "ddof": ddof}
+        return backend.with_gradient(
+            _z_scores(backend, backend.constant(x), **options), _z_scores, x, **options
+        )

@@ -1,21 +1,25 @@
 """A hierarchical clustering, and what can be read from it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
-from xpcluster._checks import as_floats, check_count, check_finite, check_real
+from xpcluster import _gradients as gradients
+from xpcluster import _tree_layout as layout
+from xpcluster._checks import as_floats, check_count, check_finite, check_real, guarded, refuse
 from xpcluster._dispatch import running_on, to_host
+from xpcluster._metrics import Metric
+from xpcluster._names import Named, Sheet, by_column, name_list
 from xpcluster._newick import write_newick
-from xpcluster._primitives import Backend, pairs, staged
-from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._precomputed import check_source, working_input
+from xpcluster._primitives import Backend, pairs
+from xpcluster._results import counted, lazy, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
 
 
 @result
-class Tree:
+class Tree(Named):
     """The n - 1 merges that join n rows, listed as SciPy lists them.
 
     Attributes
@@ -33,21 +37,31 @@ class Tree:
     sizes: Array
     method: str = static(default="")
     metric: str = static(default="")
+    p: float = static(default=2.0)
 
     @property
     def n_leaves(self) -> int:
         return int(self.heights.shape[0]) + 1
 
-    @cached_property
+    @lazy
     def _layout(self) -> tuple[Array, Array]:
         with running_on(self.merges) as backend:
-            return _lay_out(backend, self.merges, self.sizes)
+            return layout.lay_out(backend, self.merges, self.sizes)
+
+    def _checked_layout(self, backend: Backend) -> tuple[Array, Array]:
+        refuse(
+            backend,
+            self.sizes[-1] < 0,
+            "This tree was built under a JAX transform from bad input, such as NaN.",
+        )
+        return self._layout
 
     @property
+    @guarded
     def order(self) -> Array:
         """The rows from left to right in a dendrogram, as in R's ``hclust`` and SciPy."""
         with running_on(self.merges) as backend:
-            return _inverse(backend, self._layout[0])
+            return layout.inverse(backend, self._checked_layout(backend)[0])
 
     @property
     def coefficient(self) -> Array:
@@ -57,8 +71,9 @@ class Tree:
             n_rows_joined = xp.sum(xp.astype(self.merges < self.n_leaves, self.heights.dtype), axis=1)
             top = xp.max(self.heights)
             shares = 1 - self.heights / xp.where(top > 0, top, 1.0)
-            return xp.where(top > 0, xp.sum(n_rows_joined * shares) / self.n_leaves, 0.0)[()]
+            return xp.where(top == 0, 0.0, xp.sum(n_rows_joined * shares) / self.n_leaves)[()]
 
+    @guarded
     def cut(self, n_clusters: int | Sequence[int] | None = None, *, height: float | None = None) -> Array:
         """Cut the tree into groups, numbered from 0 by first appearance, as R's ``cutree``.
 
@@ -79,17 +94,21 @@ class Tree:
         with running_on(self.merges) as backend:
             xp, n_rows = backend.xp, self.n_leaves
             if height is not None:
-                above = xp.astype(self.heights > check_real("height", height), backend.index)
-                return _cut(backend, *self._layout, xp.count_nonzero(xp.cumulative_sum(above) == 0))
+                height = height if backend.is_traced(height) else check_real("height", height)
+                above = xp.astype(self.heights > height, backend.index)
+                return layout.cut(
+                    backend, *self._checked_layout(backend), xp.count_nonzero(xp.cumulative_sum(above) == 0)
+                )
             counts = to_host(n_clusters)
             if counts.ndim > 1 or counts.size == 0:
                 raise ValueError(f"n_clusters must be a count or a flat list of counts; got {n_clusters!r}.")
             checked = [
                 check_count("n_clusters", k, 1, n_rows, "the number of rows") for k in counts.ravel().tolist()
             ]
-            cuts = [_cut(backend, *self._layout, n_rows - k) for k in checked]
+            cuts = [layout.cut(backend, *self._checked_layout(backend), n_rows - k) for k in checked]
             return xp.stack(cuts, axis=1) if counts.ndim else cuts[0]
 
+    @guarded
     def cophenetic(self) -> Array:
         """Return the height at which each pair of rows first shares a group, in `pdist` order."""
         with running_on(self.merges) as backend:
@@ -98,7 +117,30 @@ class Tree:
             backend.require(
                 n_bytes, f"A vector of {n_pairs:,} cophenetic distances", "Use cut() to compare rows."
             )
-            return _cophenetic(backend.for_work(n_pairs), *self._layout, self.heights)
+            return layout.cophenetic(backend.for_work(n_pairs), *self._checked_layout(backend), self.heights)
+
+    @guarded
+    def cophenetic_correlation(self, x: ArrayLike, *, metric: str | None = None, p: float = 2) -> Array:
+        """Return how well the heights keep the distances: their Pearson correlation over all pairs.
+
+        `x` holds the rows of the tree, or their distances. By default a vector counts as distances,
+        and anything else is measured with the tree's own metric.
+        """
+        with running_on(self.merges, x=x) as backend:
+            x = as_floats(backend, "x", x)
+            if metric is None:
+                metric, p = ("precomputed", p) if x.ndim == 1 else (self.metric or "euclidean", self.p)
+            source = check_source(backend, x, metric, p)
+            if source.n_rows != self.n_leaves:
+                raise ValueError(f"x must describe the tree's {self.n_leaves} rows; it has {source.n_rows}.")
+            backend, heights = backend.for_work(source.work), self.cophenetic()
+            backend.require(
+                heights.shape[0] * backend.itemsize(x.dtype), "The vector of distances", "Use fewer rows."
+            )
+            found = layout.correlation(
+                backend, working_input(backend, source)[0], backend.constant(heights), metric=source.metric
+            )
+            return backend.with_gradient(found, _smooth_correlation, x, heights, metric=source.metric)
 
     def to_scipy(self) -> np.ndarray:
         """Return SciPy's (n - 1, 4) linkage matrix, as float64 on the host."""
@@ -107,6 +149,7 @@ class Tree:
         )
 
     @classmethod
+    @guarded
     def from_scipy(cls, z: ArrayLike) -> Self:
         """Make a tree from SciPy's (n - 1, 4) linkage matrix, in the library of `z`."""
         with running_on(z) as backend:
@@ -116,21 +159,27 @@ class Tree:
             check_finite(backend, "z", z)
             merges, sizes = xp.astype(z[:, :2], backend.index), xp.astype(z[:, 3], backend.index)
             for rule, flaws in _flaws(backend, z, merges, sizes).items():
-                if backend.read(xp.any(flaws)):
-                    raise ValueError(f"z is not a valid linkage matrix: {rule}.")
+                refuse(backend, xp.any(flaws), f"z is not a valid linkage matrix: {rule}.")
             return cls(merges, xp.astype(z[:, 2], z.dtype, copy=True), sizes)
 
     def to_newick(self, names: Sequence[object] | None = None) -> str:
         """Return the tree as Newick text. A branch is as long as the gap between the heights of its ends.
 
-        Leaves are called by `names`, quoted where needed; by default by their row numbers.
+        Leaves are called by `names`, quoted where needed; by default by the tree's own, else by row number.
         """
-        labels = range(self.n_leaves) if names is None else list(names)
+        labels = self.names or range(self.n_leaves) if names is None else list(names)
         if len(labels) != self.n_leaves:
             raise ValueError(
                 f"names must have one name for each of the {self.n_leaves} rows; got {len(labels)}."
             )
         return write_newick(to_host(self.merges), to_host(self.heights), labels)
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        def merges() -> Sheet:
+            columns = by_column(("left", "right"), self.merges) | {"height": self.heights, "size": self.sizes}
+            return Sheet("node", range(self.n_leaves, 2 * self.n_leaves - 1), columns)
+
+        return {"merges": merges}
 
     def __repr__(self) -> str:
         made_by = f" ({self.method} on {self.metric} distances)" if self.method else ""
@@ -139,8 +188,13 @@ class Tree:
             {
                 "top heights": listing(self.heights[::-1], most=6),
                 "coefficient": f"{float(self.coefficient):.4f}",
+                **({"leaves": name_list(self.names, to_host(self.order), 6)} if self.names else {}),
             },
         )
+
+
+def _smooth_correlation(backend: Backend, x: Array, heights: Array, *, metric: Metric | None) -> Array:
+    return layout.correlation(backend, gradients.prepared(backend, x, metric), heights, metric=metric)
 
 
 def _flaws(backend: Backend, z: Array, merges: Array, sizes: Array) -> dict[str, Array]:
@@ -158,70 +212,3 @@ def _flaws(backend: Backend, z: Array, merges: Array, sizes: Array) -> dict[str,
         )
         != sizes,
     }
-
-
-@staged
-def _inverse(backend: Backend, permutation: Array) -> Array:
-    return backend.put(backend.xp.zeros_like(permutation), permutation, backend.arange(permutation.shape[0]))
-
-
-@staged
-def _lay_out(backend: Backend, merges: Array, sizes: Array) -> tuple[Array, Array]:
-    """The place of each leaf from the left, and the merge that spans each gap between two places."""
-    xp, n_rows = backend.xp, merges.shape[0] + 1
-    root = backend.arange(1) + (2 * n_rows - 2)
-    left_sizes = xp.concat([backend.full(n_rows, 1, sizes.dtype), sizes])[merges[:, 0]]
-    slots = _inverse(backend, xp.reshape(merges, (-1,)))
-    parents = xp.concat([slots // 2 + n_rows, root])
-    starts = xp.concat([left_sizes[slots // 2] * (slots % 2), root * 0])
-
-    def climb(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        reach, ancestors, starts = state  # Doubling the reach needs no recursion, however deep the tree.
-        return 2 * reach, ancestors[ancestors], starts + starts[ancestors]
-
-    def climbing(state: tuple[Array, ...]) -> Array:
-        return (state[0] < n_rows) & xp.any(state[1] != root)
-
-    starts = backend.loop(climbing, climb, (backend.full((), 1, backend.index), parents, starts))[2]
-    return starts[:n_rows], _inverse(backend, starts[n_rows:] + left_sizes - 1)
-
-
-def number_by_first_appearance(backend: Backend, labels: Array) -> Array:
-    xp = backend.xp
-    order = xp.argsort(labels, stable=True)
-    first_member = order[xp.searchsorted(labels[order], labels)]
-    opens_group = xp.astype(first_member == backend.arange(labels.shape[0]), backend.index)
-    return xp.cumulative_sum(opens_group)[first_member] - 1
-
-
-@staged
-def _cut(backend: Backend, places: Array, spanning: Array, n_merges: Array | int) -> Array:
-    xp = backend.xp
-    groups = xp.cumulative_sum(xp.astype(spanning >= n_merges, backend.index), include_initial=True)
-    return number_by_first_appearance(backend, groups[places])
-
-
-@staged
-def _cophenetic(backend: Backend, places: Array, spanning: Array, heights: Array) -> Array:
-    """Two leaves meet at the latest merge among the gaps between them: a range maximum."""
-    xp, n_gaps = backend.xp, spanning.shape[0]
-    gaps = backend.arange(n_gaps)
-
-    def widen(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        level, width, latest, table = state
-        latest = xp.maximum(latest, latest[xp.minimum(gaps + width, n_gaps - 1)])
-        return level + 1, 2 * width, latest, backend.put(table, level, latest[None, :])
-
-    n_levels, one = n_gaps.bit_length(), backend.arange(1) + 1
-    start = (one, one, spanning, xp.tile(spanning, (n_levels, 1)))
-    table = xp.reshape(backend.loop(lambda state: state[0][0] < n_levels, widen, start)[3], (-1,))
-    levels = xp.searchsorted(2 ** backend.arange(n_levels), backend.arange(n_gaps + 1), side="right") - 1
-    from_left, from_right = levels * n_gaps, levels * n_gaps - 2 ** xp.maximum(levels, 0)
-
-    def between(first: Array, second: Array) -> Array:
-        a, b = places[first], places[second]
-        left, right = xp.minimum(a, b), xp.maximum(a, b)
-        span = right - left
-        return heights[xp.maximum(table[from_left[span] + left], table[from_right[span] + right])]
-
-    return pairs.map_pairs(backend, between, n_gaps + 1, 10)

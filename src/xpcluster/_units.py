@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xpcluster._checks import refuse
 from xpcluster._primitives import Backend, staged
 from xpcluster._typing import Array, DType
 
@@ -33,7 +34,6 @@ def in_units(backend: Backend, values: Array, unit: Array) -> Array:
 
 def check_fits(backend: Backend, what: str, values: Array) -> None:
     """Refuse a result that overflowed its float type."""
-    if backend.read(backend.xp.isfinite(backend.largest_magnitude(values))) is False:
-        raise ValueError(
-            f"{what} overflow float{8 * backend.itemsize(values.dtype)}. Rescale x, or use a wider float type."
-        )
+    overflowed = ~backend.xp.isfinite(backend.largest_magnitude(backend.constant(values)))
+    name = f"float{8 * backend.itemsize(values.dtype)}"
+    refuse(backend, overflowed, f"{what} overflow {name}. Rescale x, or use a wider float type.")

@@ -7,9 +7,9 @@ import numpy as np
 
 from xpcluster._primitives.records import Assignment
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
+from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel, unsigned
 from xpcluster_numpy.kernels.simd import Emitter, Lanes, Memory, lanes_of, simd
-from xpcluster_numpy.kernels.tiles import NARROW_BYTES, NARROW_ROWS, narrow_tile, pack
+from xpcluster_numpy.kernels.tiles import NARROW_BYTES, NARROW_ROWS, narrow_tile, pack, prefetch
 
 _MOST_GROUPS = 32
 _BLOCK_BYTES = 2**19
@@ -45,11 +45,6 @@ def _two_lowest(xp: Emitter, tile: Memory, i: Lanes, n_panels: Lanes) -> tuple[L
     return place, lowest, xp.min(xp.where(places == place, second, best))
 
 
-@simd()
-def _prefetch_row(xp: Emitter, x: Memory, row: Lanes) -> None:
-    xp.fold(0, x.shape[1], 64 // x.itemsize, lambda column: x.prefetch((row, column)) or ())
-
-
 @kernel()
 def _assign_block(
     x: np.ndarray,
@@ -79,7 +74,7 @@ def _assign_block(
             least[i] = min(least[i], bounds[i])
     n_doubtful = 0
     for i in range(n_rows):
-        label = np.uintp(labels[i])
+        label = unsigned(labels[i])
         upper[i] = (upper[i] + drift[label]) * grow
         doubtful[n_doubtful], homes[n_doubtful], best[i] = i, group_of[label], math.inf
         n_doubtful += not upper[i] < least[i]
@@ -89,7 +84,7 @@ def _assign_block(
         group, n_queued = turn % n_groups, 0
         bounds = lower[group]
         for k in range(n_doubtful):
-            i = np.uintp(doubtful[k])
+            i = unsigned(doubtful[k])
             queue[n_queued] = i
             n_queued += (
                 homes[k] == group if turn < n_groups else (homes[k] != group) & (bounds[i] <= upper[i])
@@ -100,7 +95,7 @@ def _assign_block(
         for first in range(0, n_queued, NARROW_ROWS):
             if turn < n_groups:
                 for k in range(first + NARROW_ROWS, first + 2 * NARROW_ROWS):
-                    _prefetch_row(x, queue[k])
+                    prefetch(x, queue[k], 0, x.shape[1])
             for panel in range(n_panels):
                 narrow_tile(
                     x,
@@ -117,9 +112,9 @@ def _assign_block(
                     panel * lanes,
                 )
             for k in range(min(NARROW_ROWS, n_queued - first)):
-                i = np.uintp(queue[first + k])
+                i = unsigned(queue[first + k])
                 place, lowest, second = _two_lowest(tile, k, n_panels)
-                center = order[np.uintp(group * tile.shape[1] + place)]
+                center = order[unsigned(group * tile.shape[1] + place)]
                 if turn < n_groups or lowest < best[i] or (lowest == best[i] and center < labels[i]):
                     lower[group_of[labels[i]], i] = min(
                         lower[group_of[labels[i]], i], math.sqrt(best[i]) * below
@@ -152,8 +147,8 @@ def _assign_blocks(
         run, block = divmod(item, n_blocks)
         rows = slice(block * size, (block + 1) * size)
         _assign_block(
-            x[run % x.shape[0], rows], panels[run], order[run], group_of[run], drift[run], group_drift[run], factors,
-            labels[run, rows], upper[run, block], lower[run, block], ints, floats, tile,
+            x[run % x.shape[0], rows], panels[run], order[run], group_of[run], drift[run], group_drift[run],
+            factors, labels[run, rows], upper[run, block], lower[run, block], ints, floats, tile,
         )  # fmt: skip
 
 

@@ -14,6 +14,9 @@ import numpy as np
 from xpcluster._primitives import formulas
 from xpcluster._typing import DType
 
+# An index of this type spares numba the test for a negative one, which blocks vectorising.
+unsigned: Any = np.uintp
+
 
 @functools.cache
 def _source_digest() -> str:
@@ -50,9 +53,9 @@ def kernel(**options: bool) -> Callable[[Callable[..., Any]], Any]:
     return lambda function: compiled(function, "", **options)
 
 
-def frozen(array: np.ndarray, dtype: DType = None) -> np.ndarray:
+def frozen(array: Any, dtype: DType = None) -> np.ndarray:
     """A C-ordered, read-only view. Each layout and each value of the flag would compile anew."""
-    view = np.require(array, dtype, "CAE").view() if not array.flags.carray or dtype else array.view()
+    view = np.require(array, dtype, ["C", "A"]).view() if not array.flags.carray or dtype else array.view()
     view.flags.writeable = False
     return view
 

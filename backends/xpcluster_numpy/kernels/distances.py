@@ -51,7 +51,7 @@ def _fill_columns(
         if layout == MIRRORED and top < left:
             for i in range(height):
                 rows[i] = i
-            transpose(block, rows[: min(height, left - top)], right - left, out, left, top)
+            transpose(block, rows[: min(height, left - top)], 0, right - left, out, left, top)
 
 
 @functools.cache

@@ -8,34 +8,36 @@ import numpy as np
 
 from xpcluster._primitives import formulas
 from xpcluster._primitives.formulas import Formula
-from xpcluster._primitives.records import Pairs
+from xpcluster._primitives.records import Neighbours, Pairs
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import compiled, kernel
+from xpcluster_numpy.kernels.compiling import compiled, kernel, unsigned
 from xpcluster_numpy.kernels.simd import REGISTER_BYTES, Emitter, Lanes, Memory, simd
+from xpcluster_numpy.kernels.tiles import prefetch
 
 # One operation is one lane of arithmetic; a number from memory costs about this many.
 _STREAMED = 32
 _SCATTERED = 400
+_AHEAD = 48
 
 
 @simd("int", "float")
-def _row_minimum(xp: Emitter, matrix: Memory, row: Lanes, groups: Memory) -> tuple[Lanes, Lanes]:
-    n_columns, own = matrix.shape[1], groups[row]
+def _minimum(xp: Emitter, row: Memory, own: Lanes, groups: Memory) -> tuple[Lanes, Lanes]:
+    """The first lowest value outside the group `own` and the negative groups, and its place."""
 
     def scan(count: int, start: Any, stop: Lanes) -> tuple[Lanes, Lanes]:
         def keep_lower(column: Lanes, best: Lanes, index: Lanes) -> tuple[Lanes, Lanes]:
-            values, others = matrix.load((row, column), count), groups.load(column, count)
+            values, others = row.load(column, count), groups.load(column, count)
             lower = (values < best) & (others != own) & (others >= 0)
             return xp.where(lower, values, best), xp.where(lower, xp.iota(count) + column, index)
 
         best, index = xp.fold(
-            start, stop, count, keep_lower, [xp.full(count, math.inf, matrix), xp.iota(count) * 0]
+            start, stop, count, keep_lower, [xp.full(count, math.inf, row), xp.iota(count) * 0]
         )
         return xp.min(xp.where(best == xp.min(best), index, 2**31 - 1)), xp.min(best)
 
-    count = 2 * REGISTER_BYTES // matrix.itemsize
-    whole = n_columns / count * count
-    (index, best), (tail_index, tail_best) = scan(count, 0, whole), scan(1, whole, n_columns)
+    count = 2 * REGISTER_BYTES // row.itemsize
+    whole = row.shape[0] / count * count
+    (index, best), (tail_index, tail_best) = scan(count, 0, whole), scan(1, whole, row.shape[0])
     return xp.where(tail_best < best, tail_index, index), xp.minimum(tail_best, best)
 
 
@@ -44,7 +46,7 @@ def _row_minima(
     matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray, columns: np.ndarray, values: np.ndarray
 ) -> None:
     for i in range(rows.shape[0]):
-        columns[i], values[i] = _row_minimum(matrix, rows[i], groups)
+        columns[i], values[i] = _minimum(matrix[rows[i]], groups[rows[i]], groups)
 
 
 def row_minima(matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,6 +57,45 @@ def row_minima(matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> tupl
 
     threads.run_split(task, rows.shape[0], _STREAMED * matrix.shape[1])
     return columns, values
+
+
+@kernel()
+def _closest(
+    matrix: np.ndarray, index: np.ndarray, distance: np.ndarray, stale: np.ndarray, groups: np.ndarray
+) -> int:
+    row = _minimum(distance, -1, groups)[0]
+    while stale[row]:
+        index[row], distance[row] = _minimum(matrix[row], groups[row], groups)
+        stale[row] = False
+        row = _minimum(distance, -1, groups)[0]
+    return int(row)
+
+
+def closest(matrix: np.ndarray, near: Neighbours, groups: np.ndarray) -> np.ndarray:
+    return np.array([_closest(matrix, *near, groups)])
+
+
+@kernel()
+def offer_neighbour(
+    to_new: np.ndarray,
+    index: np.ndarray,
+    distance: np.ndarray,
+    stale: np.ndarray,
+    keep: int,
+    gone: int,
+    groups: np.ndarray,
+) -> None:
+    for i in range(groups.shape[0]):
+        new, old, neighbour, live = to_new[i], distance[i], index[i], groups[i] >= 0
+        lost = stale[i] | (neighbour == keep) | (neighbour == gone)
+        closer = ((new < old) | ((new == old) & (lost | (keep < neighbour)))) & live
+        index[i], distance[i], stale[i] = (
+            keep if closer else neighbour,
+            new if closer else old,
+            lost & live & (not closer),
+        )
+    index[keep], distance[keep] = _minimum(to_new, keep, groups)
+    stale[keep] = False
 
 
 @functools.cache
@@ -89,7 +130,7 @@ def _merge(
                 ]
             size += other_size
         for pair in range(keep.shape[0]):
-            a, b = np.uintp(keep[pair]), np.uintp(gone[pair])
+            a, b = unsigned(keep[pair]), unsigned(gone[pair])
             values[a] = _merged_distance(values[a], values[b], heights[pair], sizes[a], sizes[b], size, beta)[
                 0
             ]
@@ -101,6 +142,8 @@ def _merge_one(matrix: np.ndarray, sizes: np.ndarray, a: int, b: int, height: fl
     for j in range(values.shape[0]):
         values[j] = _merged_distance(values[j], others[j], height, size, other_size, sizes[j], beta)[0]
     for j in range(values.shape[0]):
+        if j + _AHEAD < values.shape[0] and sizes[j + _AHEAD] > 0:
+            prefetch(matrix, j + _AHEAD, a, a + 1)
         if sizes[j] > 0:
             matrix[j, a] = values[j]
 
@@ -133,7 +176,7 @@ def _compact(matrix: np.ndarray, kept: np.ndarray, start: int, stop: int, out: n
     for i in range(start, stop):
         source, target = matrix[kept[i]], out[i]
         for j in range(kept.shape[0]):
-            target[j] = source[np.uintp(kept[j])]
+            target[j] = source[unsigned(kept[j])]
 
 
 def shrink_matrix(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:

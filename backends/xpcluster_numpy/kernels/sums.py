@@ -4,20 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.control import blocks
-from xpcluster._primitives.records import Moments
+from xpcluster._primitives.records import Moments, Standardizer
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
 from xpcluster_numpy.kernels.simd import lanes_of
 from xpcluster_numpy.kernels.tiles import NARROW_ROWS, narrow_tile, pack
 
 _STREAMED = 16
-
-
-def _fixed_shares(n_rows: int, n_columns: int, result_size: int) -> list[slice]:
-    """Rows to sum apart. They depend on shapes alone, so no result depends on the number of threads."""
-    n_shares = min(max(n_rows * (n_columns + 8) // max(32 * result_size, 2**18), 1), 16)
-    return blocks(n_rows, -(-n_rows // n_shares))
 
 
 @kernel()
@@ -53,7 +46,26 @@ def column_sums(x: np.ndarray, origin: np.ndarray) -> np.ndarray:
         _add_columns(frozen(x[rows]), wide_origin, totals)
         return totals
 
-    return np.sum(threads.run_all(task, _fixed_shares(*x.shape, x.shape[1])), axis=0)
+    return np.sum(threads.run_all(task, threads.fixed_shares(x.shape[0], x.shape[1], x.shape[1])), axis=0)
+
+
+@kernel()
+def _standardize(
+    x: np.ndarray, center: np.ndarray, remainder: np.ndarray, scale: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            value = (x[i, j] - center[j]) - remainder[j]
+            out[i, j] = value / scale[j] if scale.shape[0] else value
+
+
+def standardize(x: np.ndarray, by: Standardizer) -> np.ndarray:
+    out, scale = (
+        aligned(x.shape, x.dtype),
+        np.empty(0, x.dtype) if by.scale is None else np.full(x.shape[1], by.scale),
+    )
+    _standardize(frozen(x), frozen(by.center), frozen(by.remainder), frozen(scale), out)
+    return out
 
 
 @kernel(reorder=True)
@@ -115,7 +127,9 @@ def moments(
         frozen(labels, np.int32),
         frozen(np.empty((n_runs, 0)) if previous is None else previous, np.int32),
     )
-    shares = _fixed_shares(n_rows, n_columns if previous is None else n_columns // 8, n_clusters * n_columns)
+    shares = threads.fixed_shares(
+        n_rows, n_columns if previous is None else n_columns // 8, n_clusters * n_columns
+    )
     moved = np.zeros((len(shares), n_runs), np.intp)
     counts, offset = np.zeros((len(shares), n_runs, n_clusters, 3)), np.zeros((len(shares), *centers.shape))
 

@@ -105,7 +105,7 @@ def transpose_square(
     row: Lanes,
     lane: Lanes,
 ) -> None:
-    """Copy one register's width of ``source[rows[first:], column:]`` to ``target[row:, lane:]``, transposed."""
+    """Transpose a register's square of ``source[rows[first:], column:]`` to ``target[row:, lane:]``."""
     count = REGISTER_BYTES // source.itemsize
     square = [source.load((rows[first + i], column), count) for i in range(count)]
     for i, lanes in enumerate(xp.transpose(square)):
@@ -114,17 +114,26 @@ def transpose_square(
 
 @kernel()
 def transpose(
-    source: np.ndarray, rows: np.ndarray, n_columns: int, target: np.ndarray, row: int, lane: int
+    source: np.ndarray, rows: np.ndarray, left: int, right: int, target: np.ndarray, row: int, lane: int
 ) -> None:
-    """Set ``target[row:, lane:] = source[rows, :n_columns].T``."""
+    """Set ``target[row:, lane:] = source[rows, left:right].T``."""
     side, n_rows = REGISTER_BYTES // source.itemsize, rows.shape[0]
-    whole_rows, whole_columns = n_rows - n_rows % side, n_columns - n_columns % side
-    for column in range(0, whole_columns, side):
+    whole_rows, whole_right = n_rows - n_rows % side, right - (right - left) % side
+    for column in range(left, whole_right, side):
         for first in range(0, whole_rows, side):
-            transpose_square(source, rows, first, column, target, row + column, lane + first)
+            transpose_square(source, rows, first, column, target, row + column - left, lane + first)
     for i in range(n_rows):
-        for column in range(whole_columns if i < whole_rows else 0, n_columns):
-            target[row + column, lane + i] = source[rows[i], column]
+        for column in range(whole_right if i < whole_rows else left, right):
+            target[row + column - left, lane + i] = source[rows[i], column]
+
+
+@simd()
+def prefetch(xp: Emitter, x: Memory, row: Lanes, left: Lanes, right: Lanes) -> None:
+    def fetch(column: Lanes) -> tuple[()]:
+        x.prefetch((row, column))
+        return ()
+
+    xp.fold(left, right, 64 // x.itemsize, fetch)
 
 
 @kernel()
@@ -133,7 +142,7 @@ def pack(x: np.ndarray, rows: np.ndarray, panels: np.ndarray) -> None:
     lanes = panels.shape[2]
     for first in range(0, rows.shape[0], lanes):
         panel, chosen = panels[first // lanes], rows[first : first + lanes]
-        transpose(x, chosen, x.shape[1], panel, 0, 0)
+        transpose(x, chosen, 0, x.shape[1], panel, 0, 0)
         for column in range(x.shape[1] if chosen.shape[0] < lanes else 0):
             for lane in range(chosen.shape[0], lanes):
                 panel[column, lane] = math.inf

@@ -1,24 +1,31 @@
 """The public k-means call and its result."""
 
 import math
-import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xpcluster import _gradients as gradients
 from xpcluster._checks import (
     check_count,
     check_finite,
     check_real,
     check_rows,
     check_seed,
+    check_starts,
     check_weights,
     choose,
+    guarded,
     on_backend,
+    refuse,
+    warn,
 )
 from xpcluster._dispatch import running_on
 from xpcluster._kmeans.lloyd import Runs, lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, Seeding, first_best, n_trials
 from xpcluster._metrics import METRICS, Metric, transform_rows
+from xpcluster._names import Named, Names, Sheet, by_column, members, same_columns
 from xpcluster._primitives import Backend, staged
+from xpcluster._public import fitting
 from xpcluster._results import counted, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import in_units, unit_for
@@ -31,7 +38,7 @@ _BATCH_WORK = 2**25
 
 
 @result
-class KMeansResult:
+class KMeansResult(Named):
     """A k-means fit. Arrays are in the library and on the device of the input.
 
     Attributes
@@ -61,26 +68,39 @@ class KMeansResult:
     converged: bool
     metric: str = static()
 
+    @guarded
     def predict(self, y: ArrayLike) -> Array:
         """Return the nearest center of each row of `y`, the lowest on a tie."""
+        y = same_columns("y", y, self.columns)
         with running_on(self.centers, y=y) as backend:
+            check_finite(backend, "centers", self.centers)
             xp, y = backend.xp, check_rows(backend, "y", y, n_columns=self.centers.shape[1])
             backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape))
             y, centers = (
                 xp.astype(part, xp.result_type(y, self.centers), copy=False) for part in (y, self.centers)
             )
-            y, centers, _ = _in_working_units(backend, "y", y, centers, MEAN_METRICS[self.metric])
+            y, centers, _ = in_working_units(backend, "y", y, centers, MEAN_METRICS[self.metric])
             return _nearest_centers(backend, y, centers)
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        clusters, columns = range(self.sizes.shape[0]), self.columns or range(self.centers.shape[1])
+        return {
+            "labels": lambda: self._by_row(cluster=self.labels),
+            "centers": lambda: Sheet("cluster", clusters, by_column(columns, self.centers)),
+            "clusters": lambda: Sheet("cluster", clusters, {"size": self.sizes, "within_ss": self.within_ss}),
+        }
 
     def __repr__(self) -> str:
         share = 1 - float(self.inertia) / float(self.total_ss) if float(self.total_ss) > 0 else 0
         ending = "converged after" if self.converged else "stopped by max_iter after"
+        size = f"{counted(self.labels.shape[0], 'row')} in {counted(self.sizes.shape[0], 'cluster')}"
         return summary(
-            f"k-means ({self.metric}): {counted(self.labels.shape[0], 'row')} in {counted(self.sizes.shape[0], 'cluster')}",
+            f"k-means ({self.metric}): {size}",
             {
                 "sizes": listing(self.sizes, "d", 12),
                 "inertia": f"{float(self.inertia):.7g} (the clusters explain {share:.1%} of the total)",
                 "fit": f"{ending} {counted(self.n_iter, 'iteration')}",
+                **members(self.names, self.labels),
             },
         )
 
@@ -96,6 +116,7 @@ class Plan(NamedTuple):
     spherical: bool = False
 
 
+@fitting
 def kmeans(
     x: ArrayLike,
     n_clusters: int,
@@ -107,6 +128,8 @@ def kmeans(
     metric: str = "euclidean",
     sample_weight: ArrayLike = None,
     seed: Any = 0,
+    names: Names = None,
+    progress: bool = False,
 ) -> KMeansResult:
     """Cluster rows around `n_clusters` means with Lloyd's algorithm.
 
@@ -129,8 +152,8 @@ def kmeans(
         The last two give spherical k-means.
     sample_weight : array of shape (n,), optional
         Non-negative weights of the rows.
-    seed : int
-        The same seed gives the same starts on every backend.
+    seed : int or JAX key
+        The same integer gives the same starts on every backend.
 
     Returns
     -------
@@ -143,35 +166,40 @@ def kmeans(
         max_iter, tol = check_count("max_iter", max_iter, 1), check_real("tol", tol, 0)
         measure, seed = mean_metric(metric), check_seed(backend, seed)
         centers = None if isinstance(init, str) else _check_centers(backend, init, n_clusters, x, measure)
-        n_init = _count_starts(n_init, centers is not None, n_rows, n_columns, n_clusters)
+        n_init = check_starts(n_init, centers is not None) or count_starts(n_rows, n_columns, n_clusters)
         backend = backend.for_work(n_init * n_rows * n_clusters * n_columns)
-        x, centers, unit = _in_working_units(backend, "x", x, centers, measure)
+        rows, centers, unit = in_working_units(backend, "x", x, centers, measure)
         weights, weight_unit = None, backend.full((), 1, backend.wide)
         if sample_weight is not None:
-            weights, weight_unit = check_weights(backend, "sample_weight", sample_weight, n_rows)
-            weights = weights / weight_unit
+            sample_weight, weight_unit = check_weights(backend, "sample_weight", sample_weight, n_rows)
+            weights = backend.constant(sample_weight) / weight_unit
 
         spherical = measure.degree == 0
         if centers is None:
             plan = Plan(n_clusters, choose("init", init, SEEDINGS), seed, max_iter, tol, spherical)
-            runs = _best_of_starts(backend, x, weights, plan, n_init)
+            run = best_of_starts(backend, rows, weights, plan, n_init)
         else:
-            runs = lloyd(
-                backend, x[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
+            run = lloyd(
+                backend, rows[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
             )
-        *arrays, n_iter, converged, n_filled = _report(backend, runs, unit, weight_unit, spherical=spherical)
+        floats, labels, sizes, n_iter, converged, n_filled = _report(
+            backend, run, unit, weight_unit, spherical=spherical
+        )
         if (filled := backend.read(n_filled)) not in (None, n_clusters):
             cause = (
                 f"x has only {counted(filled, 'distinct point')}" if converged else "max_iter ended the fit"
             )
-            warnings.warn(
-                f"Only {filled} of n_clusters={n_clusters} clusters have rows: {cause}.", stacklevel=2
-            )
-        if backend.read(xp.isfinite(arrays[2])) is False:
-            raise ValueError(
-                "The inertia overflows the float type of x. Rescale x, or use a wider float type."
-            )
-        return KMeansResult(*arrays, backend.plain(n_iter), backend.plain(converged), metric)  # type: ignore[call-arg]
+            warn(f"Only {filled} of n_clusters={n_clusters} clusters have rows: {cause}.")
+        refuse(
+            backend,
+            ~xp.isfinite(floats[3]),
+            "The sums of squares overflow. Rescale x, or use a wider float type.",
+        )
+        centers, inertia, within, total = backend.with_gradient(
+            floats, gradients.cluster_means, x, sample_weight, labels, floats[0], metric=measure
+        )
+        ending = backend.plain(n_iter), backend.plain(converged)
+        return KMeansResult(labels, centers, inertia, sizes, within, total, *ending, metric)
 
 
 def mean_metric(name: str) -> Metric:
@@ -193,24 +221,18 @@ def _check_centers(backend: Backend, init: ArrayLike, n_clusters: int, x: Array,
     return transform_rows(backend, "init", check_finite(backend, "init", centers).values, metric)
 
 
-def _count_starts(
-    n_init: int | str, given_centers: bool, n_rows: int, n_columns: int, n_clusters: int
-) -> int:
-    if isinstance(n_init, str):
-        choose("n_init", n_init, {"auto": None})
-        work = n_rows * (n_columns + 8) * max(n_clusters, 16)
-        return (
-            1 if given_centers or n_clusters == 1 else min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
-        )
-    n_starts = check_count("n_init", n_init, 1)
-    if given_centers and n_starts > 1:
-        raise ValueError(f"n_init={n_starts} would repeat the one start that init gives. Leave n_init out.")
-    return n_starts
+def count_starts(n_rows: int, n_columns: int, n_clusters: int) -> int:
+    work = n_rows * (n_columns + 8) * max(n_clusters, 16)
+    return 1 if n_clusters == 1 else min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
 
 
-def _in_working_units(
+def in_working_units(
     backend: Backend, name: str, x: Array, centers: Array | None, metric: Metric
 ) -> tuple[Array, Array | None, Array]:
+    x, centers = (
+        backend.contiguous(backend.constant(x)),
+        None if centers is None else backend.constant(centers),
+    )
     magnitude = check_finite(backend, name, x).magnitude
     if metric.degree == 0:
         return transform_rows(backend, name, x, metric), centers, backend.full((), 1, x.dtype)
@@ -220,12 +242,16 @@ def _in_working_units(
     return in_units(backend, x, unit), None if centers is None else in_units(backend, centers, unit), unit
 
 
-def runs_per_batch(backend: Backend, n_rows: int, n_columns: int, n_clusters: int) -> int:
+def runs_per_batch(
+    backend: Backend, n_rows: int, n_columns: int, n_clusters: int, own_data: bool = False
+) -> int:
     """How many runs to do at once: small ones share each call, large ones gain nothing by it."""
-    by_memory = backend.block_rows(
-        n_rows * (n_trials(n_clusters) + 8) + 8 * n_clusters * n_columns, _MOST_RESTARTS
+    run_size = n_rows * (n_trials(n_clusters) + 8 + 2 * n_columns * own_data) + 8 * n_clusters * n_columns
+    return (
+        backend.block_rows(run_size, max(_BATCH_WORK // (n_rows * n_columns * n_clusters), 1))
+        if n_rows * n_columns * n_clusters < _BATCH_WORK / 2
+        else 1
     )
-    return max(min(by_memory, _BATCH_WORK // (n_rows * n_columns * n_clusters)), 1)
 
 
 def run_batch(backend: Backend, x: Array, weights: Array | None, plan: Plan, numbers: range) -> Runs:
@@ -235,8 +261,8 @@ def run_batch(backend: Backend, x: Array, weights: Array | None, plan: Plan, num
     return lloyd(backend, x, weights, centers, plan.max_iter, plan.tol, spherical=plan.spherical)
 
 
-def _best_of_starts(backend: Backend, x: Array, weights: Array | None, plan: Plan, n_starts: int) -> Runs:
-    n_batches = math.ceil(n_starts / runs_per_batch(backend, *x.shape, plan.n_clusters))
+def best_of_starts(backend: Backend, x: Array, weights: Array | None, plan: Plan, n_starts: int) -> Runs:
+    n_batches = math.ceil(n_starts / runs_per_batch(backend, x.shape[0], x.shape[1], plan.n_clusters))
     size, best = math.ceil(n_starts / n_batches), None
     for first in range(0, n_starts, size):
         runs = run_batch(backend, x[None, ...], weights, plan, range(first, min(first + size, n_starts)))
@@ -259,25 +285,18 @@ def _report(
     backend: Backend, run: Runs, unit: Array, weight_unit: Array, *, spherical: bool
 ) -> tuple[Array, ...]:
     xp, dtype = backend.xp, run.centers.dtype
-    within, total = run.square[0, :], run.total[0]
+    within, total = run.square[0, :], run.within[0] + run.between[0]
     if spherical:
         # On unit vectors 1 - cos is half the squared distance; the mean's length gives the total's.
         within, total = within / 2, total / (1 + xp.sqrt(xp.maximum(1 - total / xp.sum(run.weight), 0.0)))
     inertia, within, total = (
         xp.astype(v * unit * weight_unit * unit, dtype) for v in (xp.sum(within), within, total)
     )
-    labels, n_filled = xp.astype(run.labels[0, :], backend.index), xp.count_nonzero(run.weight)
-    return (
-        labels,
-        run.centers[0, ...] * unit,
-        inertia,
-        run.sizes[0, :],
-        within,
-        total,
-        run.n_iter[0],
-        run.converged[0],
-        n_filled,
+    floats, labels = (
+        (run.centers[0, ...] * unit, inertia, within, total),
+        xp.astype(run.labels[0, :], backend.index),
     )
+    return floats, labels, run.sizes[0, :], run.n_iter[0], run.converged[0], xp.count_nonzero(run.weight)
 
 
 @staged

@@ -8,6 +8,7 @@ from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows, add_parts
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Assignment, Moments
+from xpcluster._progress import report
 from xpcluster._typing import Array
 
 # A cluster's sums are taken afresh once its squares or its weight fall this far below their peak,
@@ -28,7 +29,8 @@ class Runs(NamedTuple):
     sizes: Array
     weight: Array
     square: Array
-    total: Array
+    within: Array
+    between: Array
     n_iter: Array
     converged: Array
 
@@ -53,8 +55,8 @@ def _per_run(backend: Backend, flags: Array, chosen: Array, others: Array) -> Ar
     return backend.xp.where(backend.xp.reshape(flags, (-1,) + (1,) * (chosen.ndim - 1)), chosen, others)
 
 
-def total_squares(backend: Backend, centers: Array, sums: Moments) -> Array:
-    """The sum of squares about the grand mean, for each run."""
+def split_squares(backend: Backend, centers: Array, sums: Moments) -> tuple[Array, Array]:
+    """The sums of squares within and between the clusters, about their means, for each run."""
     xp = backend.xp
     heaviest = pick_rows(backend, centers, xp.argmax(sums.weight, axis=1)[:, None])
     weight = sums.weight[..., None]
@@ -62,7 +64,7 @@ def total_squares(backend: Backend, centers: Array, sums: Moments) -> Array:
     means = xp.where(weight > 0, xp.astype(centers, backend.wide) - heaviest + shift, 0.0)
     means = means - xp.sum(weight * means, axis=1, keepdims=True) / xp.sum(weight, axis=1, keepdims=True)
     within = sums.square - xp.vecdot(shift, sums.offset)
-    return xp.sum(within + sums.weight * xp.vecdot(means, means), axis=1)
+    return xp.sum(within, axis=1), xp.sum(sums.weight * xp.vecdot(means, means), axis=1)
 
 
 def _move_to_means(backend: Backend, clusters: _Clusters, active: Array, spherical: bool) -> _Clusters:
@@ -139,16 +141,14 @@ def lloyd(
             small = shift <= per_value * _MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1)
             small = backend.when(
                 xp.any(small & state.changed & active),
-                lambda small: small & (shift <= per_value * total_squares(backend, *clusters[:2])),
+                lambda small: small & (shift <= per_value * sum(split_squares(backend, *clusters[:2]))),
                 small,
             )
             settled = small | ~state.changed
-            worn = clusters.peak_square > _SQUARE_DROP * clusters.sums.square
-            worn = xp.any(
-                worn
-                | (clusters.peak_weight >= _WEIGHT_DROP * clusters.sums.weight) & (clusters.peak_weight > 0),
-                axis=1,
+            lighter = (clusters.peak_weight >= _WEIGHT_DROP * clusters.sums.weight) & (
+                clusters.peak_weight > 0
             )
+            worn = xp.any(lighter | (clusters.peak_square > _SQUARE_DROP * clusters.sums.square), axis=1)
             last = settled | (state.n_iter + 1 >= max_iter)
             return clusters, settled, fresh, active & (worn | (last & ~fresh))
 
@@ -167,6 +167,7 @@ def lloyd(
         return backend.loop(lambda pending: xp.any(pending[3]), resum, first)[:2]
 
     def iterate(state: _State) -> _State:
+        report(backend, "k-means iterations", lambda: xp.max(state.n_iter), None)
         (means, sums, peak_square, peak_weight), settled = update_centers(state)
         labels, active = state.assignment.labels, ~state.done
         empty = (sums.weight == 0) & active[:, None]
@@ -195,5 +196,7 @@ def lloyd(
     state = backend.loop(lambda state: ~xp.all(state.done), iterate, state)
     centers, labels = state.clusters.centers, state.assignment.labels
     sums = backend.moments(x, weights, centers, labels)
-    total = total_squares(backend, centers, sums)
-    return Runs(centers, labels, sums.sizes, sums.weight, sums.square, total, state.n_iter, state.converged)
+    squares = split_squares(backend, centers, sums)
+    return Runs(
+        centers, labels, sums.sizes, sums.weight, sums.square, *squares, state.n_iter, state.converged
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpcluster._primitives import Backend, staged
+from xpcluster._progress import report
 from xpcluster._typing import Array
 
 _SAMPLING_BLOCK = 1024
@@ -69,7 +70,7 @@ def n_trials(n_clusters: int) -> int:
 def _greedy_plus_plus(
     backend: Backend, x: Array, weights: Array | None, draws: Array, *, n_clusters: int
 ) -> Array:
-    """Each next center is the best of a few rows drawn by squared distance (Arthur and Vassilvitskii, 2007)."""
+    """Each center is the best of a few rows drawn by squared distance (Arthur and Vassilvitskii, 2007)."""
     xp, n_runs, n_rows = backend.xp, draws.shape[0], x.shape[1]
     runs = backend.arange(n_runs)
 
@@ -82,6 +83,7 @@ def _greedy_plus_plus(
 
     def add_center(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, chosen, mass, block_sums = state
+        report(backend, "Seeding", lambda: count[0], n_clusters)
         rows, mass, block_sums = best_of(
             _sample(backend, mass, block_sums, xp.take(draws, count, axis=1)[:, 0, ...]), mass
         )

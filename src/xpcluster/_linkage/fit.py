@@ -1,14 +1,17 @@
 """The public linkage call: choose a store and a driver, and turn their merges into a tree."""
 
+from xpcluster import _gradients as gradients
 from xpcluster._dispatch import running_on
-from xpcluster._linkage.merging import merge_all
+from xpcluster._linkage.merging import merge_all, replay
 from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import Edges, MatrixStore, MeansStore
 from xpcluster._metrics import EUCLIDEAN, Metric, prepare
-from xpcluster._precomputed import Source, check_source, distance_square, require_matrix
-from xpcluster._primitives import Backend, staged
+from xpcluster._names import Names
+from xpcluster._precomputed import Source, check_source, distance_square, in_input_units, require_matrix
+from xpcluster._primitives import Backend, search, staged
 from xpcluster._primitives.formulas import SQUARES
+from xpcluster._public import fitting
 from xpcluster._tree import Tree
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits
@@ -16,12 +19,21 @@ from xpcluster._units import check_fits
 _SMALL_MATRIX = 2**16
 _WAY_OUT = (
     "Given rows, these need no matrix: method='single'; method='ward' with metric='euclidean'; "
-    "method='average' with metric='cosine', 'correlation' or 'sqeuclidean'. float32 halves the matrix."
+    "method='average' with metric='cosine', 'correlation' or 'sqeuclidean'. "
+    "Nor does middle_out. float32 halves the matrix."
 )
 
 
+@fitting
 def linkage(
-    x: ArrayLike, method: str = "ward", *, metric: str = "euclidean", p: float = 2, beta: float = DEFAULT_BETA
+    x: ArrayLike,
+    method: str = "ward",
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    beta: float = DEFAULT_BETA,
+    names: Names = None,
+    progress: bool = False,
 ) -> Tree:
     """Build the exact agglomerative tree.
 
@@ -76,8 +88,14 @@ def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
             backend, source, f"{method.name.capitalize()} linkage", _WAY_OUT, copies=1.25
         )
         parts = _tree_from_matrix(backend, x, unit, n_rows=n_rows, method=method, metric=metric)
-    check_fits(backend, "The heights", parts[1])
-    return Tree(*parts, method.name, "precomputed" if metric is None else metric.name)
+    merges, heights, sizes, *ends = parts
+    check_fits(backend, "The heights", heights)
+    static = {"n_rows": n_rows, "metric": metric}
+    if method.formula is None:
+        heights = backend.with_gradient(heights, gradients.edge_lengths, source.values, *ends, **static)
+    else:
+        heights = backend.with_gradient(heights, _replayed, source.values, *ends, method=method, **static)
+    return Tree(merges, heights, sizes, method.name, *source.settings)
 
 
 @staged
@@ -90,14 +108,9 @@ def _tree_from_rows(
         edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), kernel)
     else:
         edges = merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), method)
-    merges, heights, sizes = order_merges(backend, edges, method.rising)
-    if metric.degree == 0:  # The cosine kernel's own finish would cap Ward's heights at 2.
-        return merges, heights / 2 if metric.from_squares else heights, sizes
-    return (
-        merges,
-        metric.kernel.finish(backend.xp, heights, None, 0.0, unit) if metric.from_squares else heights * unit,
-        sizes,
-    )
+    merges, heights, sizes, order = order_merges(backend, edges, method.rising)
+    heights = _from_squares(backend, heights, metric) if metric.from_squares else heights
+    return merges, in_input_units(heights, unit, metric), sizes, edges.first[order], edges.second[order]
 
 
 @staged
@@ -106,27 +119,58 @@ def _tree_from_matrix(
 ) -> tuple[Array, ...]:
     if method.squared and metric == EUCLIDEAN:
         values = backend.distance_block(x, None, SQUARES)
-        units: tuple[Array, ...] = (unit,)
     else:
-        values, units = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
+        values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
         if method.squared:
             values *= values
     if method.formula is None:
         edges = spanning_tree(backend, MatrixStore(values), backend.full(n_rows, 0, x.dtype), SQUARES)
     else:
         edges = merge_all(backend, MatrixStore(values), backend.full(n_rows, 1, x.dtype), method)
-    merges, heights, sizes = order_merges(backend, edges, method.rising)
-    heights = backend.xp.sqrt(heights) if method.squared else heights
-    for factor in units:
-        heights = heights * factor
-    return merges, heights, sizes
+    merges, heights, sizes, order = order_merges(backend, edges, method.rising)
+    return (
+        merges,
+        (backend.xp.sqrt(heights) if method.squared else heights) * unit,
+        sizes,
+        edges.first[order],
+        edges.second[order],
+    )
 
 
-def order_merges(backend: Backend, edges: Edges, rising: bool) -> tuple[Array, Array, Array]:
-    """SciPy's merges, heights and sizes: by rising height if that is possible, else in the order made."""
+def _from_squares(backend: Backend, squares: Array, metric: Metric) -> Array:
+    """The kernel's own finish will not do: it caps cosine distances at 2, which Ward's heights pass."""
+    return squares if metric.degree == 2 else backend.xp.sqrt(squares) if metric.degree else squares / 2
+
+
+def _replayed(
+    backend: Backend,
+    x: Array,
+    keep: Array,
+    gone: Array,
+    *,
+    n_rows: int,
+    metric: Metric | None,
+    method: Method,
+) -> Array:
+    sizes = backend.full(n_rows, 1, x.dtype)
+    if metric is not None and metric.name in method.from_means:
+        rows = gradients.prepared(backend, x, metric)
+        points = search.plain_points(backend, rows, backend.arange(n_rows))._replace(
+            offsets=backend.xp.zeros_like(rows)
+        )
+        return _from_squares(
+            backend, replay(backend, MeansStore(points, None), keep, gone, sizes, method), metric
+        )
+    matrix = gradients.square(backend, x, sizes[0], n_rows=n_rows, metric=metric, power=1 + method.squared)
+    heights = replay(backend, MatrixStore(matrix), keep, gone, sizes, method)
+    return backend.xp.sqrt(heights) if method.squared else heights
+
+
+def order_merges(backend: Backend, edges: Edges, rising: bool) -> tuple[Array, ...]:
+    """SciPy's merges, heights and sizes, and the order of the edges: by height if `rising`, else as made."""
     xp = backend.xp
     order = xp.argsort(edges.first, stable=True)
     for key in (edges.times, edges.heights) if rising else (edges.times,):
         order = order[xp.argsort(key[order], stable=True)]
     merges, sizes = backend.join_edges(edges.first[order], edges.second[order])
-    return merges, edges.heights[order], sizes
+    return merges, edges.heights[order], sizes, order

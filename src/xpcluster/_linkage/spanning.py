@@ -5,6 +5,7 @@ from typing import NamedTuple
 from xpcluster._linkage.stores import Edges, Store
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import Kernel
+from xpcluster._progress import report
 from xpcluster._typing import Array
 
 
@@ -17,14 +18,6 @@ class _State(NamedTuple):
     edges: Edges
     """A root records its edge in its own place when it joins another component."""
     n_rounds: Array
-
-
-def _lowest_in_component(backend: Backend, component: Array, values: Array) -> Array:
-    """For each row, the row of its component with the lowest value."""
-    xp = backend.xp
-    order = xp.argsort(values, stable=True)
-    order = order[xp.argsort(component[order], stable=True)]
-    return order[xp.searchsorted(component[order], component)]
 
 
 def _roots(backend: Backend, target: Array) -> Array:
@@ -47,6 +40,7 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
 
     def join_components(state: _State) -> _State:
         component = state.component
+        report(backend, "Merging", lambda: xp.count_nonzero(component != rows), n_rows - 1)
 
         def search(stale: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
             neighbour, distance = store.nearest(backend, stale, component, kernel)
@@ -57,9 +51,9 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
 
         # A stale row cannot matter while its component knows an edge no longer than the row's bound.
         known = outgoing(state.neighbour, state.distance)
-        promising = state.distance < known[_lowest_in_component(backend, component, known)]
+        promising = state.distance < known[backend.lowest_in_group(known, component)]
         neighbour, distance = backend.for_rows(promising, search, (state.neighbour, state.distance), 8)
-        best = _lowest_in_component(backend, component, outgoing(neighbour, distance))
+        best = backend.lowest_in_group(outgoing(neighbour, distance), component)
         joined = _roots(backend, xp.where(component == rows, component[neighbour[best]], component))
         new = Edges(best, neighbour[best], distance[best], xp.minimum(best, neighbour[best]))
         joining = (component == rows) & (joined != rows)

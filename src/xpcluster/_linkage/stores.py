@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from xpcluster._linkage.methods import Method
 from xpcluster._primitives import Backend, formulas, search
 from xpcluster._primitives.formulas import SQUARES, Kernel
-from xpcluster._primitives.records import Pairs, Points
+from xpcluster._primitives.records import Neighbours, Pairs, Points
 from xpcluster._primitives.search import Frame
 from xpcluster._typing import Array
 
@@ -25,11 +25,14 @@ class MatrixStore(NamedTuple):
         return backend.row_minima(self.values, rows, groups)
 
     def distances_from(self, backend: Backend, row: Array, groups: Array) -> Array:
-        """From the slot in the (1,) array `row` to every slot; inf to itself and to the dead."""
-        xp = backend.xp
-        return xp.where(
-            (groups < 0) | (groups == groups[row]), xp.inf, xp.take(self.values, row, axis=0)[0, :]
-        )
+        """From the slot in the (1,) array `row` to every other live slot."""
+        return backend.xp.take(self.values, row, axis=0)[0, :]
+
+    def closest(self, backend: Backend, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
+        return backend.closest(self.values, near, groups)
+
+    def between(self, backend: Backend, first: Array, second: Array) -> Array:
+        return self.values[first, second]
 
     def merge_footprint(self, backend: Backend) -> int:
         return backend.merge_footprint(self.values.shape[0])
@@ -56,7 +59,7 @@ class MeansStore(NamedTuple):
 
     @classmethod
     def of_rows(cls, backend: Backend, x: Array, kernel: Kernel, mergeable: bool) -> Self:
-        points, frame = search.plain_points(backend, x, backend.arange(x.shape[0])), None
+        points, frame = search.plain_points(backend, backend.contiguous(x), backend.arange(x.shape[0])), None
         if kernel == SQUARES:
             points, frame = search.sketched(backend, points, x.shape[0])
         return cls(points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None), frame)
@@ -74,6 +77,12 @@ class MeansStore(NamedTuple):
         points, everyone = self.points._replace(groups=groups), backend.arange(groups.shape[0])
         return backend.paired_scores(points, backend.xp.broadcast_to(row, everyone.shape), points, everyone)
 
+    def closest(self, backend: Backend, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
+        return backend.closest_by(lambda row: self.nearest(backend, row, groups), near)
+
+    def between(self, backend: Backend, first: Array, second: Array) -> Array:
+        return backend.paired_scores(self.points, first, self.points, second)
+
     def merge_footprint(self, backend: Backend) -> int:
         return 10 * self.points.anchors.shape[1]
 
@@ -90,7 +99,7 @@ class MeansStore(NamedTuple):
         if method.formula is formulas.ward:
             changes["damping"] = 0.5 / size
         else:
-            between = share_a * share_b * backend.xp.vecdot(gap, gap)
+            between = share_a * share_b * backend.xp.sum(gap * gap, axis=1)
             changes["spread"] = share_a * a.spread + share_b * b.spread + between
         if self.frame is not None:
             assert points.sketch is not None

@@ -102,6 +102,10 @@ class Control:
     def arange(self, n: int) -> Array:
         return self.xp.arange(n, dtype=self.index, device=self.device)
 
+    def contiguous(self, x: Array) -> Array:
+        """In C order, so that kernels called in a loop need not copy it each time."""
+        return self.xp.reshape(self.xp.reshape(x, (-1,)), x.shape)
+
     def indices(self, rows: Rows) -> Array:
         """The row numbers of a block from `map_rows` or `sum_rows`."""
         return self.arange(rows.stop - rows.start) + rows.start if isinstance(rows, slice) else rows
@@ -116,6 +120,24 @@ class Control:
             return float(scalar)
         return bool(scalar) if scalar.dtype == self.xp.bool else int(scalar)
 
+    def is_traced(self, array: Array) -> bool:
+        """Whether a transform such as ``jax.jit`` is following this array, so its values are unknown."""
+        return False
+
+    def constant(self, array: Array) -> Array:
+        """The same values, with no gradient."""
+        return array
+
+    def with_gradient(
+        self, values: State, smooth: Callable[..., State], *arrays: Any, **static: Any
+    ) -> State:
+        """`values`, with the derivatives of ``smooth(backend, *arrays, **static)``, which equals them."""
+        return values
+
+    def spoiled(self, result: State, flag: Array) -> State:
+        """Where the traced `flag` is true, `result` with NaN for each float and -1 for each integer."""
+        return result
+
     def plain(self, scalar: Array) -> Any:
         """`read`, but a traced value is passed on."""
         value = self.read(scalar)
@@ -124,6 +146,10 @@ class Control:
     def is_key(self, seed: Any) -> bool:
         """Whether `seed` is a random key of this library, which `uniform` then accepts."""
         return False
+
+    def fork(self, seed: Any) -> Any:
+        """A seed whose draws are independent of those of `seed`."""
+        return (seed, 1)
 
     def uniform(self, seed: Any, rows: range, shape: tuple[int, ...]) -> Array:
         """Some `rows`, each of this `shape`, from the endless table of draws in [0, 1) that `seed` names.
@@ -149,9 +175,10 @@ class Control:
         """Set ``array[ids] = values`` along the first axis, and return the result.
 
         `array` may be overwritten, so the caller must own it. Ids are distinct, apart from the
-        repeats that `for_rows` pads with.
+        repeats that `for_rows` pads with. `values` may be one number.
         """
         xp = self.xp
+        values = xp.broadcast_to(self.asarray(values, array.dtype), (*ids.shape, *array.shape[1:]))
         order = xp.argsort(ids)
         ordered, everyone = ids[order], self.arange(array.shape[0])
         chosen = xp.searchsorted(ordered, everyone, side="right") > xp.searchsorted(ordered, everyone)
@@ -166,6 +193,17 @@ class Control:
         """Apply `step` while ``going(state)``. The state keeps its shapes and types."""
         while going(state):
             state = step(state)
+        return state
+
+    def repeat(
+        self, count: int, step: Callable[[Array, State], State], state: State, recompute: bool = False
+    ) -> State:
+        """Apply ``step(number, state)`` for each (1,) number below `count`.
+
+        Unlike `loop` it has a gradient. With `recompute`, that keeps only the states, not the steps' work.
+        """
+        for number in range(count):
+            state = step(self.arange(1) + number, state)
         return state
 
     def when(self, flag: Array, step: Callable[[State], State], state: State) -> State:

@@ -27,6 +27,16 @@ def positions(backend: Control, first: Array, second: Array, n_rows: int) -> Arr
     return xp.where(first < second, starts[first] + (second - first), starts[second] + (first - second)) - 1
 
 
+def entries(backend: Control, distances: Array, first: Array, second: Array, n_rows: int) -> Array:
+    """Look pairs up in condensed or square `distances`: in the upper triangle, and never below 0."""
+    xp = backend.xp
+    if distances.ndim == 1:
+        values = distances[xp.maximum(positions(backend, first, second, n_rows), 0)]
+    else:
+        values = distances[xp.minimum(first, second), xp.maximum(first, second)]
+    return xp.where((first == second) | (values < 0), 0.0, values)
+
+
 def map_pairs(backend: Control, between: Callable[[Array, Array], Array], n_rows: int, size: int) -> Array:
     """The condensed vector of ``between(i, j)``, which needs `size` temporary numbers for each pair."""
     starts = row_starts(backend, n_rows)

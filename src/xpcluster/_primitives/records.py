@@ -35,12 +35,38 @@ class Nearest(NamedTuple):
     runner_up: Array
 
 
+class Neighbours(NamedTuple):
+    """The nearest cluster of each cluster. A dead one is at distance inf."""
+
+    index: Array  # type: ignore[assignment]
+    distance: Array
+    stale: Array
+    """Whether the neighbour is lost, and the distance only a lower bound."""
+
+
 class Pairs(NamedTuple):
     """Clusters to merge: each of `gone` joins its `keep`, at the distance `heights`."""
 
     keep: Array
     gone: Array
     heights: Array
+
+
+class Standardizer(NamedTuple):
+    """``(x - center - remainder) / scale``, by column. A part that is None is left out."""
+
+    center: Array | None
+    remainder: Array | None
+    """What rounding took from the center. It matters for data far from 0."""
+    scale: Array | None
+
+
+class Served(NamedTuple):
+    """For each row, in each of r runs: its nearest medoid, and its distances to the nearest two."""
+
+    nearest: Array
+    first: Array
+    second: Array
 
 
 class Assignment(NamedTuple):

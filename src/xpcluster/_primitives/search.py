@@ -11,7 +11,7 @@ from xpcluster._primitives.records import Nearest, Points
 from xpcluster._typing import Array, DType
 
 if TYPE_CHECKING:
-    from xpcluster._primitives.backend import Backend
+    from xpcluster._primitives.distances import Distances
 
 # Sketches reach this far from 0: high in float16's range, so small coordinates keep their digits.
 _SKETCH_REACH = 2.0**12
@@ -35,24 +35,24 @@ class Bounds(NamedTuple):
     lower: Array
 
 
-def rounding(backend: Backend, dtype: DType, n_columns: int) -> float:
+def rounding(backend: Distances, dtype: DType, n_columns: int) -> float:
     """A bound on the relative error of a squared distance computed from differences."""
     return min((n_columns + 8) * float(backend.xp.finfo(dtype).eps), 0.5)
 
 
-def select(backend: Backend, points: Points, rows: Array, against_all: bool = False) -> Points:
+def select(backend: Distances, points: Points, rows: Array, against_all: bool = False) -> Points:
     """The given rows; with `against_all`, shaped to broadcast against other points."""
     parts = [None if part is None else backend.xp.take(part, rows, axis=0) for part in points]
     return Points(*(part[:, None, ...] if against_all and part is not None else part for part in parts))
 
 
-def plain_points(backend: Backend, x: Array, groups: Array) -> Points:
+def plain_points(backend: Distances, x: Array, groups: Array) -> Points:
     """Rows whose score is their distance."""
     n_rows = x.shape[0]
     return Points(x, backend.full(n_rows, 0, x.dtype), backend.full(n_rows, 0.5, x.dtype), groups)
 
 
-def sketched(backend: Backend, points: Points, n_candidates: int) -> tuple[Points, Frame | None]:
+def sketched(backend: Distances, points: Points, n_candidates: int) -> tuple[Points, Frame | None]:
     """Prepare rows for screening, if it pays."""
     xp, x = backend.xp, points.anchors
     dtype = backend.sketch_dtype(x.dtype, math.prod(x.shape) * n_candidates)
@@ -68,7 +68,7 @@ def sketched(backend: Backend, points: Points, n_candidates: int) -> tuple[Point
 
 
 def make_sketch(
-    backend: Backend, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType
+    backend: Distances, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType
 ) -> tuple[Array, ...]:
     """The sketch of some points, and its squared lengths."""
     xp = backend.xp
@@ -77,15 +77,17 @@ def make_sketch(
         centered = anchors[rows, ...] - frame.origin
         centered = centered if offsets is None else centered + offsets[rows, ...]
         # Clipping to a box around the data only brings a far point closer, so lower bounds hold.
-        sketch = xp.astype(xp.clip(centered * frame.factor, -2 * _SKETCH_REACH, 2 * _SKETCH_REACH), dtype)
+        sketch = xp.astype(
+            xp.minimum(xp.maximum(centered * frame.factor, -2 * _SKETCH_REACH), 2 * _SKETCH_REACH), dtype
+        )
         exact = xp.astype(sketch, xp.result_type(dtype, xp.float32), copy=False)
-        return sketch, xp.vecdot(exact, exact)
+        return sketch, xp.sum(exact * exact, axis=1)
 
     return backend.map_rows(block, anchors.shape[0], 4 * anchors.shape[1])
 
 
 def nearest(
-    backend: Backend,
+    backend: Distances,
     queries: Points,
     rows: Array,
     candidates: Points,
@@ -125,7 +127,7 @@ def nearest(
 
 
 def bounded_nearest(
-    backend: Backend, x: Array, centers: Array, bounds: Bounds | None
+    backend: Distances, x: Array, centers: Array, bounds: Bounds | None
 ) -> tuple[Array, Bounds]:
     """The nearest center of each row, searching only rows whose bounds leave doubt (Hamerly, 2010)."""
     xp, n_rows, n_centers = backend.xp, x.shape[0], centers.shape[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xpcluster._eigen import dense_eigenpairs, krylov_eigenpairs, krylov_pays
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import BlockFunction, Rows
-from xpcluster._scale import Standardizer
+from xpcluster._primitives.records import Standardizer
 from xpcluster._typing import Array
 
 
@@ -16,16 +16,16 @@ class Data(NamedTuple):
     x: Array
     standardizer: Standardizer
 
-    def block(self, rows: Rows) -> Array:
-        return self.standardizer.apply(self.x[rows, ...])
+    def block(self, backend: Backend, rows: Rows) -> Array:
+        return backend.standardize(self.x[rows, ...], self.standardizer)
 
 
 class Axes(NamedTuple):
-    """Falling singular values, their axes as columns, and the sum of squares of all the data."""
+    """Falling singular values, their axes as columns, and the wide sum of squares of each column."""
 
     singular: Array
     vectors: Array
-    total: Array
+    column_squares: Array
 
 
 def _well_conditioned(backend: Backend, squares: Array) -> bool:
@@ -44,7 +44,7 @@ def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
     """The wide (d, d) product of the rotated data with itself."""
 
     def block(rows: Rows) -> tuple[Array]:
-        values = data.block(rows) if rotation is None else data.block(rows) @ rotation
+        values = data.block(backend, rows) if rotation is None else data.block(backend, rows) @ rotation
         return (backend.xp.astype(values.mT @ values, backend.wide),)
 
     return _sum_blocks(backend, data, block, data.x.shape[1])
@@ -53,7 +53,7 @@ def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
 @staged
 def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
     def block(rows: Rows) -> tuple[Array]:
-        values = data.block(rows)
+        values = data.block(backend, rows)
         return (backend.xp.astype((values @ vectors).mT @ values, backend.wide),)
 
     product = _sum_blocks(backend, data, block, vectors.shape[1])
@@ -61,10 +61,10 @@ def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
 
 
 @staged
-def _total(backend: Backend, data: Data) -> Array:
+def _column_squares(backend: Backend, data: Data) -> Array:
     def block(rows: Rows) -> tuple[Array]:
-        values = data.block(rows)
-        return (backend.xp.sum(backend.xp.vecdot(values, values), dtype=backend.wide),)
+        values = data.block(backend, rows)
+        return (backend.xp.astype(backend.xp.sum(values * values, axis=0), backend.wide),)
 
     return _sum_blocks(backend, data, block, 1)
 
@@ -73,7 +73,7 @@ def _total(backend: Backend, data: Data) -> Array:
 def _svd(backend: Backend, values: Array, *, count: int) -> Axes:
     xp = backend.xp
     _, singular, axes = xp.linalg.svd(values, full_matrices=False)
-    return Axes(singular[:count], axes[:count, :].mT, xp.sum(singular * singular, dtype=backend.wide))
+    return Axes(singular[:count], axes[:count, :].mT, xp.sum(values * values, axis=0, dtype=backend.wide))
 
 
 def _require(backend: Backend, n_numbers: int, solver: str) -> None:
@@ -83,7 +83,7 @@ def _require(backend: Backend, n_numbers: int, solver: str) -> None:
 
 def by_svd(backend: Backend, data: Data, count: int) -> Axes:
     _require(backend, 4 * data.x.shape[0] * data.x.shape[1], "svd")
-    return _svd(backend, data.block(slice(None)), count=count)
+    return _svd(backend, data.block(backend, slice(None)), count=count)
 
 
 @staged
@@ -100,34 +100,32 @@ def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
     xp, dtype, n_columns = backend.xp, data.x.dtype, data.x.shape[1]
     _require(backend, 6 * n_columns**2, "covariance")
     products = _products(backend, data, None)
-    total = xp.linalg.trace(products)
+    column_squares = xp.astype(xp.linalg.diagonal(products), backend.wide, copy=True)
     pairs = None
-    if krylov_pays(n_columns, count):
+    if krylov_pays(n_columns, count) and not backend.is_traced(products):
         narrow = xp.astype(products, dtype)
         pairs = krylov_eigenpairs(backend, lambda block: narrow @ block, n_columns, count, dtype)
     if pairs is None or not _well_conditioned(backend, pairs.values):
         pairs = dense_eigenpairs(backend, products, count=n_columns)
     squares, vectors = (xp.astype(part, dtype) for part in pairs)
     if _well_conditioned(backend, squares[:count]):
-        return Axes(xp.sqrt(squares[:count]), vectors[:, :count], total)
+        return Axes(xp.sqrt(squares[:count]), vectors[:, :count], column_squares)
     # Along these rough axes the columns are nearly orthogonal, so a second product loses nothing:
     # its square root has the singular values of the data.
     singular, turn, _ = _svd(backend, _square_root(backend, _products(backend, data, vectors)), count=count)
-    return Axes(xp.astype(singular, dtype), vectors @ xp.astype(turn, dtype), total)
+    return Axes(xp.astype(singular, dtype), vectors @ xp.astype(turn, dtype), column_squares)
 
 
 def by_gram(backend: Backend, data: Data, count: int) -> Axes:
     xp, (n_rows, n_columns) = backend.xp, data.x.shape
     _require(backend, 4 * n_rows**2 + 2 * n_rows * n_columns, "gram")
-    values = data.block(slice(None))
+    values = data.block(backend, slice(None))
     gram = values @ values.mT
     squares, left = dense_eigenpairs(backend, gram, count=count)
     if not _well_conditioned(backend, squares):
         return by_svd(backend, data, count)
     singular = xp.sqrt(squares)
-    return Axes(
-        singular, (left.mT @ values).mT / singular, xp.sum(xp.linalg.diagonal(gram), dtype=backend.wide)
-    )
+    return Axes(singular, (left.mT @ values).mT / singular, _column_squares(backend, data))
 
 
 def _by_shape(backend: Backend, data: Data, count: int) -> Axes:
@@ -139,12 +137,14 @@ def _by_shape(backend: Backend, data: Data, count: int) -> Axes:
 
 def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
     x = data.x
+    if backend.is_traced(x):
+        return _by_shape(backend, data, count)
     pairs = krylov_eigenpairs(
         backend, lambda block: _apply_products(backend, data, block), x.shape[1], count, x.dtype
     )
     if pairs is None or not _well_conditioned(backend, pairs.values):
         return _by_shape(backend, data, count)
-    return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, _total(backend, data))
+    return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, _column_squares(backend, data))
 
 
 def by_default(backend: Backend, data: Data, count: int) -> Axes:

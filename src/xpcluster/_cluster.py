@@ -1,0 +1,210 @@
+"""The whole analysis in one call, as R's ``eclust``."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpcluster._checks import check_concrete, check_count, check_flag, check_seed
+from xpcluster._dispatch import running_on, to_host
+from xpcluster._gap import GapResult, gap_statistic
+from xpcluster._labels import count_codes
+from xpcluster._linkage.methods import DEFAULT_BETA
+from xpcluster._mds import fit_mds, landmark_points
+from xpcluster._methods import Fit, Recipe, labels_of
+from xpcluster._metrics import EUCLIDEAN
+from xpcluster._names import Named, Names, Sheet, by_column, members
+from xpcluster._pca.fit import fit_pca
+from xpcluster._precomputed import Source, check_source, working_input
+from xpcluster._primitives import Backend
+from xpcluster._public import fitting
+from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._scale import scale as z_scores
+from xpcluster._silhouette import widths
+from xpcluster._typing import Array, ArrayLike
+
+_GAP_ROWS = 1000
+_MAP_ROWS = 5000
+_LANDMARKS = 2000
+_SILHOUETTE_PAIRS = 10**8
+_FEWEST_WIDTHS = 1000
+
+
+@result
+class ClusterResult(Named):
+    """A whole analysis. Arrays are in the library and on the device of the input.
+
+    Attributes
+    ----------
+    labels : integer array of shape (n,)
+        From a fit on all rows.
+    n_clusters : int
+    sizes : integer array of shape (n_clusters,)
+    fit : KMeansResult, KMedoidsResult or Tree
+    silhouette : array or None
+        The exact width of each row, or of each of `silhouette_rows`. None for 1 cluster, or for n.
+    map : array of shape (n, 2)
+        The rows on their first two principal axes, or by classical MDS for other metrics.
+    map_variance : array of shape (2,), or None
+        The share of the variance on each principal axis; None for MDS.
+    gap : GapResult or None
+        None if `n_clusters` was given.
+    gap_rows, silhouette_rows, map_rows : integer arrays, or None
+        The seeded sample that chose k, that has widths, or that the map was fitted on; None for all rows.
+    """
+
+    labels: Array
+    sizes: Array
+    fit: Fit
+    silhouette: Array | None
+    map: Array
+    map_variance: Array | None
+    gap: GapResult | None
+    gap_rows: Array | None
+    silhouette_rows: Array | None
+    map_rows: Array | None
+    n_clusters: int = static()
+    method: str = static()
+    metric: str = static()
+    scaled: bool = static()
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        def rows() -> Sheet:
+            widths = np.full(self.labels.shape[0], np.nan)
+            if self.silhouette is not None:
+                widths[slice(None) if self.silhouette_rows is None else to_host(self.silhouette_rows)] = (
+                    to_host(self.silhouette)
+                )
+            return self._by_row(cluster=self.labels, silhouette=widths, **by_column("xy", self.map))
+
+        return {"rows": rows}
+
+    def __repr__(self) -> str:
+        def sampled(rows: Array | None, verb: str) -> str:
+            return "" if rows is None else f", {verb} a sample of {counted(rows.shape[0], 'row')}"
+
+        chosen = "given" if self.gap is None else "chosen by the gap statistic" + sampled(self.gap_rows, "on")
+        lines = {"k": f"{self.n_clusters}, {chosen}", "sizes": listing(self.sizes, "d", 12)}
+        if self.silhouette is not None:
+            with running_on(self.silhouette) as backend:
+                mean = float(backend.xp.mean(self.silhouette))
+            lines["silhouette"] = f"mean {mean:.3f}" + sampled(self.silhouette_rows, "over")
+        lines["map"] = "classical MDS" + sampled(self.map_rows, "fitted on")
+        if self.map_variance is not None:
+            lines["map"] = f"PCA, with {listing(self.map_variance, '.1%')} of the variance"
+        settings = f"{self.method}, {self.metric}" + ", z-scores" * self.scaled
+        return summary(
+            f"Clustering ({settings}): {counted(self.labels.shape[0], 'row')}",
+            lines | members(self.names, self.labels),
+        )
+
+
+@fitting
+def cluster(
+    x: ArrayLike,
+    n_clusters: int | None = None,
+    *,
+    method: str = "ward",
+    metric: str = "euclidean",
+    scale: bool = False,
+    max_clusters: int = 10,
+    p: float = 2,
+    beta: float = DEFAULT_BETA,
+    seed: Any = 0,
+    names: Names = None,
+    progress: bool = False,
+) -> ClusterResult:
+    """Scale if asked, choose k if none is given, fit, and measure and map the clusters.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row; or, if `n_clusters` is given, their distances with
+        ``metric="precomputed"``.
+    n_clusters : int, optional
+        By default `gap_statistic` chooses it, on a sample of 1,000 rows if there are more.
+    method : str
+        "kmeans", "kmedoids", "diana", "middle-out" or any linkage.
+    metric, p, beta
+        As for that method.
+    scale : bool
+        Turn the columns into z-scores first.
+    max_clusters : int
+        The most clusters to consider.
+    seed : int
+
+    Returns
+    -------
+    ClusterResult
+    """
+    with running_on(x) as backend:
+        recipe = Recipe(method, metric, p, beta, check_seed(backend, seed))
+        recipe.check()
+        source, max_clusters = (
+            check_source(backend, x, metric, p),
+            check_count("max_clusters", max_clusters, 1),
+        )
+        check_concrete(backend, "cluster", source.values)
+        if check_flag("scale", scale):
+            if source.metric is None:
+                raise ValueError("scale=True applies to rows, not to metric='precomputed'. Leave it out.")
+            source = source._replace(values=z_scores(source.values))
+        x, n_rows, gap, gap_rows = source.values, source.n_rows, None, None
+        if n_clusters is not None:
+            n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
+        elif source.metric is None:
+            raise ValueError("Choosing k needs rows. With metric='precomputed', pass n_clusters.")
+        # A tree comes first, so that one too large for memory is refused at once.
+        tree = recipe.fit(x, 1) if recipe.one_tree else None
+        if n_clusters is None:
+            working_input(backend.for_work(math.prod(x.shape)), source)
+            gap_rows = _sample(backend, recipe.seed, n_rows, max(_GAP_ROWS, 20 * max_clusters))
+            rows = x if gap_rows is None else backend.xp.take(x, gap_rows, axis=0)
+            settings = {**recipe._asdict(), "method": "kmeans" if recipe.uses_means else method}
+            gap = gap_statistic(rows, min(max_clusters, rows.shape[0] - 1), **settings)
+            n_clusters = gap.n_clusters
+        fit = tree or recipe.fit(x, n_clusters)
+        labels = labels_of(fit, n_clusters)
+
+        backend = backend.for_work(source.work)
+        sizes = count_codes(backend, labels, n_clusters)
+        silhouette, silhouette_rows = _silhouette(backend, source, labels, sizes, recipe)
+        points, variance, map_rows = _map(backend, source, recipe.seed)
+        arrays = (silhouette, points, variance, gap, gap_rows, silhouette_rows, map_rows)
+        return ClusterResult(labels, sizes, fit, *arrays, n_clusters, method, metric, scale)
+
+
+def _sample(backend: Backend, seed: Any, n_rows: int, size: int) -> Array | None:
+    if n_rows <= size:
+        return None
+    return backend.xp.sort(backend.lowest(backend.uniform(seed, range(1), (n_rows,))[0, :], size))
+
+
+def _silhouette(
+    backend: Backend, source: Source, labels: Array, sizes: Array, recipe: Recipe
+) -> tuple[Array | None, Array | None]:
+    n_rows = source.n_rows
+    if backend.read(backend.xp.count_nonzero(sizes)) in (1, n_rows):
+        return None, None
+    # The other methods have already paid for all the distances.
+    size = max(_SILHOUETTE_PAIRS // n_rows, _FEWEST_WIDTHS) if recipe.uses_means else n_rows
+    sample = _sample(backend, recipe.seed, n_rows, size)
+    x, rows = working_input(backend, source)[0], backend.arange(n_rows) if sample is None else sample
+    return widths(backend, x, labels, rows, n_groups=sizes.shape[0], metric=source.metric), sample
+
+
+def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | None, Array | None]:
+    xp, x = backend.xp, source.values
+    if source.metric is not None and source.metric.name in (EUCLIDEAN.name, "sqeuclidean"):
+        fit = fit_pca(backend, x, min(2, x.shape[1]))
+        if x.shape[1] > 1:
+            return fit.scores, fit.explained_variance_ratio, None
+        points, ratios = (
+            xp.concat([part, part * 0], axis=-1) for part in (fit.scores, fit.explained_variance_ratio)
+        )
+        return points, ratios, None
+    if source.metric is None or source.n_rows <= _MAP_ROWS:
+        return fit_mds(backend, source, 2).points, None, None
+    landmarks = _sample(backend, seed, source.n_rows, _LANDMARKS)
+    return landmark_points(backend, source, landmarks, 2), None, landmarks

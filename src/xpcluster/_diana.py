@@ -1,0 +1,134 @@
+"""Divisive analysis (Kaufman and Rousseeuw, 1990). All the groups of one level split together."""
+
+from typing import NamedTuple
+
+from xpcluster import _gradients as gradients
+from xpcluster._dispatch import running_on
+from xpcluster._linkage.fit import order_merges
+from xpcluster._linkage.stores import Edges
+from xpcluster._metrics import Metric
+from xpcluster._names import Names
+from xpcluster._precomputed import Source, check_source, distance_square, require_matrix
+from xpcluster._primitives import Backend, staged
+from xpcluster._progress import report
+from xpcluster._public import fitting
+from xpcluster._tree import Tree
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits
+
+
+class _Level(NamedTuple):
+    groups: Array
+    """Of each row, named by its first row."""
+    sizes: Array
+    """Of each row's group."""
+    edges: Edges
+    """A row records a split in its own place when it becomes the first of a group."""
+    widest: Array
+    """(n, 2) for each recorded split, the two rows that gave its diameter."""
+    depth: Array
+
+
+@fitting
+def diana(
+    x: ArrayLike, *, metric: str = "euclidean", p: float = 2, names: Names = None, progress: bool = False
+) -> Tree:
+    """Build R's divisive tree, which splits each group around its most outlying row.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row; or their distances, square or condensed, with ``metric="precomputed"``.
+    metric : str
+        Any of `pairwise_distances`, or "precomputed".
+    p : float
+        The power of the Minkowski distance.
+
+    Returns
+    -------
+    Tree
+        Each height is the diameter of the group that was split.
+    """
+    with running_on(x) as backend:
+        source = check_source(backend, x, metric, p)
+        return build_divisive_tree(backend.for_work(source.work), source)
+
+
+def build_divisive_tree(backend: Backend, source: Source) -> Tree:
+    x, unit = require_matrix(backend, source, "DIANA", "middle_out needs no matrix. float32 halves it.")
+    merges, heights, sizes, ends = _divide(backend, x, unit, n_rows=source.n_rows, metric=source.metric)
+    check_fits(backend, "The heights", heights)
+    heights = backend.with_gradient(
+        heights,
+        gradients.edge_lengths,
+        source.values,
+        ends[:, 0],
+        ends[:, 1],
+        n_rows=source.n_rows,
+        metric=source.metric,
+    )
+    return Tree(merges, heights, sizes, "diana", *source.settings)
+
+
+def _splinters(
+    backend: Backend, matrix: Array, level: _Level, totals: Array, splitting: Array
+) -> tuple[Array, Array]:
+    """Which rows leave their group, and how many of each row's group do.
+
+    The row farthest from the rest on average goes first. Then rows follow, one at a time, while one is
+    on average nearer to those that left. Running sums make each move linear.
+    """
+    xp, rows = backend.xp, backend.arange(totals.shape[0])
+
+    def move_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        moving, mover, left, n_left, to_left = state
+        left, n_left = left | (moving & (mover == rows)), n_left + xp.astype(moving, n_left.dtype)
+        to_left = to_left + matrix[mover, rows]
+        n_others = level.sizes - n_left - 1
+        lean = xp.where(left, xp.inf, to_left / n_left - (totals - to_left) / n_others)
+        mover = backend.lowest_in_group(xp.where(moving & (n_others > 0), lean, xp.inf), level.groups)
+        return moving & (n_others > 0) & (lean[mover] < 0), mover, left, n_left, to_left
+
+    nobody = xp.zeros_like(totals)
+    start = (splitting, backend.lowest_in_group(-totals, level.groups), nobody > 0, nobody, nobody)
+    _, _, left, n_left, _ = backend.loop(lambda state: xp.any(state[0]), move_one, start)
+    return left, n_left
+
+
+@staged
+def _divide(
+    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
+) -> tuple[Array, ...]:
+    xp, rows = backend.xp, backend.arange(n_rows)
+    matrix, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
+
+    def split_all(level: _Level) -> _Level:
+        report(backend, "Splitting", lambda: xp.count_nonzero(level.groups == rows), n_rows)
+        totals, farthest = backend.group_extents(matrix, level.groups)
+        widest = backend.lowest_in_group(-matrix[rows, farthest], level.groups)
+        diameter = matrix[widest, farthest[widest]]
+        # Equal rows would leave one at a time; they part all at once instead.
+        splitting = (diameter > 0) & (level.sizes > 1)
+        left, n_left = _splinters(backend, matrix, level, totals, splitting)
+        apart = left != left[level.groups]
+        first_apart = backend.lowest_in_group(xp.astype(~apart, backend.index), level.groups)
+        groups = xp.where(splitting, xp.where(apart, first_apart, level.groups), rows)
+        sizes = xp.where(splitting, xp.where(left, n_left, level.sizes - n_left), 1.0)
+        new = (groups == rows) & (level.groups != rows)
+        split = Edges(level.groups, rows, diameter, -level.depth)
+        edges = Edges(*(xp.where(new, a, b) for a, b in zip(split, level.edges, strict=True)))
+        ends = xp.where(new[:, None], xp.stack([widest, farthest[widest]], axis=1), level.widest)
+        return _Level(groups, sizes, edges, ends, level.depth + 1)
+
+    zeros = rows * 0
+    edges = Edges(zeros, zeros, backend.full(n_rows, 0, x.dtype), zeros)
+    level = _Level(
+        zeros, backend.full(n_rows, n_rows, backend.wide), edges, xp.stack([zeros, zeros], axis=1), zeros[0]
+    )
+    level = backend.loop(
+        lambda level: xp.any(level.groups != rows) & (level.depth < n_rows), split_all, level
+    )
+    merges, heights, sizes, order = order_merges(
+        backend, Edges(*(part[1:] for part in level.edges)), rising=True
+    )
+    return merges, heights * unit, sizes, xp.take(level.widest, order + 1, axis=0)

@@ -1,0 +1,5 @@
+"""k-medoids: starts, swaps and the result."""
+
+from xpcluster._kmedoids.fit import KMedoidsResult, kmedoids
+
+__all__ = ["KMedoidsResult", "kmedoids"]

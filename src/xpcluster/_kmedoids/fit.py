@@ -1,0 +1,268 @@
+"""The public k-medoids call and its result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpcluster import _gradients as gradients
+from xpcluster._checks import (
+    check_count,
+    check_finite,
+    check_library,
+    check_rows,
+    check_seed,
+    check_starts,
+    choose,
+    guarded,
+    refuse,
+)
+from xpcluster._dispatch import library_of, running_on, to_host
+from xpcluster._kmeans.seeding import first_best
+from xpcluster._kmedoids.swaps import build, swap
+from xpcluster._labels import count_codes
+from xpcluster._metrics import Metric, find_metric, prepare
+from xpcluster._names import Named, Names, Sheet, by_column, name_list, same_columns
+from xpcluster._precomputed import Source, check_source, distances_to, in_input_units, working_input
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import Rows
+from xpcluster._public import fitting
+from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits
+
+# Up to this n^2 k, the first start is R's PAM. Restarts fill the second amount, up to their limit.
+_PAM_WORK = 1e8
+_RESTART_WORK = 2e7
+_MOST_RESTARTS = 12
+_EAGER_WIDTH = 128
+
+
+@result
+class KMedoidsResult(Named):
+    """A k-medoids fit. Arrays are in the library and on the device of the input.
+
+    Attributes
+    ----------
+    medoids : integer array of shape (k,)
+        Row numbers, rising.
+    labels : integer array of shape (n,)
+        The nearest medoid of each row, the lowest on a tie. A medoid is always in its own cluster.
+    cost : 0-d array
+        The total distance from the rows to their medoids.
+    sizes : integer array of shape (k,)
+    centers : array of shape (k, d), or None
+        The medoids' rows; None for precomputed distances.
+    """
+
+    medoids: Array
+    labels: Array
+    cost: Array
+    sizes: Array
+    centers: Array | None
+    metric: str = static()
+    p: float = static()
+
+    @guarded
+    def predict(self, y: ArrayLike) -> Array:
+        """Return the nearest medoid of each row of `y`, the lowest on a tie.
+
+        After a fit on precomputed distances, `y` holds the (m, n) distances to the fitted rows.
+        """
+        y = same_columns("y", y, self.columns)
+        with running_on(self.labels, y=y) as backend:
+            check_finite(backend, "cost", self.cost[None])
+            xp = backend.xp
+            if self.centers is None:
+                y = check_rows(backend, "y", y, n_columns=self.labels.shape[0])
+                return xp.argmin(xp.take(check_finite(backend, "y", y).values, self.medoids, axis=1), axis=1)
+            y = check_rows(backend, "y", y, n_columns=self.centers.shape[1])
+            y, centers = (
+                xp.astype(part, xp.result_type(y, self.centers), copy=False) for part in (y, self.centers)
+            )
+            backend, metric = (
+                backend.for_work(y.shape[0] * y.shape[1] * centers.shape[0]),
+                find_metric(self.metric, self.p, y.shape[1]),
+            )
+            return _nearest(backend, *prepare(backend, centers, y, metric)[:2], metric=metric)
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        def medoids() -> Sheet:
+            rows, values = to_host(self.medoids), {}
+            if self.centers is not None:
+                values = by_column(self.columns or range(self.centers.shape[1]), self.centers)
+            return Sheet(
+                "name",
+                [self.names[row] if self.names else row for row in rows],
+                {"row": rows, "size": self.sizes} | values,
+            )
+
+        return {"labels": lambda: self._by_row(cluster=self.labels), "medoids": medoids}
+
+    def __repr__(self) -> str:
+        size = f"{counted(self.labels.shape[0], 'row')} in {counted(self.medoids.shape[0], 'cluster')}"
+        lines = {"medoid rows": listing(self.medoids, "d", 12), "sizes": listing(self.sizes, "d", 12)}
+        if self.names:
+            lines["medoids"] = name_list(self.names, to_host(self.medoids), 8)
+        return summary(
+            f"k-medoids ({self.metric}): {size}", lines | {"total distance": f"{float(self.cost):.7g}"}
+        )
+
+
+@fitting
+def kmedoids(
+    x: ArrayLike,
+    n_clusters: int,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    init: str | ArrayLike = "auto",
+    n_init: int | str = "auto",
+    seed: Any = 0,
+    names: Names = None,
+    progress: bool = False,
+) -> KMedoidsResult:
+    """Choose `n_clusters` rows so that the total distance to the nearest is low, as R's ``pam``.
+
+    No single swap of a medoid with another row improves the result. If the matrix of distances would
+    not fit in memory, they are computed again in blocks.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row; or their distances, square or condensed, with ``metric="precomputed"``.
+    n_clusters : int
+        From 1 to n.
+    metric : str
+        Any of `pairwise_distances`, or "precomputed".
+    p : float
+        The power of the Minkowski distance.
+    init : {"auto", "build", "random"} or array of n_clusters row numbers
+        The first start; the others are random. "build" runs R's ``pam``. "auto" is "build" while
+        ``n * n * n_clusters`` is at most 1e8, else "random".
+    n_init : int or "auto"
+        Starts to try; the lowest cost wins. "auto" goes by shape, from 12 on small data to 1 on large.
+    seed : int or JAX key
+        The same integer gives the same starts on every backend.
+
+    Returns
+    -------
+    KMedoidsResult
+    """
+    with running_on(x) as backend:
+        source = check_source(backend, x, metric, p, min_rows=1)
+        n_clusters = check_count("n_clusters", n_clusters, 1, source.n_rows, "the number of rows")
+        if isinstance(init, str):
+            choose("init", init, dict.fromkeys(["auto", "build", "random"]))
+        else:
+            init = _check_medoids(backend, init, n_clusters, source.n_rows)
+        n_starts = check_starts(n_init, not isinstance(init, str))
+        return fit_kmedoids(
+            backend.for_work(source.work), source, n_clusters, check_seed(backend, seed), init, n_starts
+        )
+
+
+def _check_medoids(backend: Backend, init: ArrayLike, n_clusters: int, n_rows: int) -> Array:
+    xp = backend.xp
+    rows = np.asarray(init) if library_of(init) == "numpy" else check_library(backend, "init", init)
+    wanted = (
+        f"init must be 'auto', 'build', 'random' or {n_clusters} different row numbers from 0 to {n_rows - 1}"
+    )
+    if rows.shape != (n_clusters,) or "int" not in str(rows.dtype):
+        raise ValueError(f"{wanted}; got shape {rows.shape} and dtype {rows.dtype}.")
+    rows = xp.sort(backend.asarray(rows, backend.index))
+    refuse(
+        backend,
+        xp.any(rows[1:] == rows[:-1]) | (rows[0] < 0) | (rows[-1] >= n_rows),
+        lambda: f"{wanted}; got {listing(rows, 'd')}.",
+    )
+    return rows
+
+
+def fit_kmedoids(
+    backend: Backend,
+    source: Source,
+    n_clusters: int,
+    seed: Any,
+    init: str | Array = "auto",
+    n_starts: int | None = None,
+) -> KMedoidsResult:
+    xp, n_rows, work = backend.xp, source.n_rows, source.n_rows**2 * n_clusters
+    backend.require(
+        3 * n_rows * n_clusters * backend.itemsize(source.values.dtype),
+        f"A table of distances to {n_clusters:,} medoids",
+        "Lower n_clusters.",
+    )
+    x, unit = working_input(backend, source)
+    n_starts = n_starts or min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
+    data, metric = _held_if_faster(backend, x, source)
+    shape: dict[str, Any] = {"n_rows": n_rows, "metric": metric}
+    eager = min(n_rows, _EAGER_WIDTH, backend.block_rows(n_rows, _EAGER_WIDTH))
+    if not isinstance(init, str):
+        starts = [(init[None, :], eager)]
+    elif init == "build" or (init == "auto" and work <= _PAM_WORK):
+        # Steepest descent scores all candidates at once, so it needs them in memory.
+        steepest = n_rows if metric is None or n_rows <= backend.block_rows(n_rows, n_rows) else eager
+        starts = [(build(backend, data, n_clusters=n_clusters, **shape), steepest)]
+    else:
+        starts = []
+    batch = backend.block_rows(4 * n_rows * (n_clusters + 4), _MOST_RESTARTS)
+    for first in range(len(starts), n_starts, batch):
+        draws = backend.uniform(seed, range(first, min(first + batch, n_starts)), (n_rows,))
+        starts.append((backend.lowest(draws, n_clusters), eager))
+    if len(starts) == 2 and starts[0][1] == eager:
+        starts = [(xp.concat([starts[0][0], starts[1][0]], axis=0), eager)]
+    found = [swap(backend, data, medoids, width=width, **shape) for medoids, width in starts]
+    medoids, labels, cost, sizes = _report(backend, x, unit, found, n_rows=n_rows, metric=source.metric)
+    check_fits(backend, "The distances", cost[None])
+    cost = backend.with_gradient(
+        cost, gradients.total_length, source.values, medoids[labels], metric=source.metric
+    )
+    centers = None if source.metric is None else xp.take(source.values, medoids, axis=0)
+    return KMedoidsResult(medoids, labels, cost, sizes, centers, *source.settings)
+
+
+def _held_if_faster(backend: Backend, x: Array, source: Source) -> tuple[Array, Metric | None]:
+    """The square matrix, if it fits and is quicker to read than to compute again; else the input."""
+    n_rows, metric = source.n_rows, source.metric
+    n_bytes = n_rows**2 * backend.itemsize(x.dtype)
+    cheap_to_compute = metric is not None and x.shape[1] <= 16 and metric.kernel.guide is None
+    if n_bytes > backend.budget and (cheap_to_compute or 2 * n_bytes > (backend.free_memory() or 0)):
+        return x, metric
+    if metric is None and x.ndim == 2:
+        return x, None
+    return _matrix(backend, x, n_rows=n_rows, metric=metric), None
+
+
+@staged
+def _matrix(backend: Backend, x: Array, *, n_rows: int, metric: Metric | None) -> Array:
+    if metric is None:
+        return backend.square_form(x, n_rows, backend.full((), 1, x.dtype))
+    return backend.distance_block(x, None, metric.kernel)
+
+
+@staged
+def _report(
+    backend: Backend,
+    x: Array,
+    unit: Array,
+    found: list[tuple[Array, Array]],
+    *,
+    n_rows: int,
+    metric: Metric | None,
+) -> tuple[Array, ...]:
+    xp = backend.xp
+    medoids, costs = (xp.concat(parts, axis=0) for parts in zip(*found, strict=True))
+    medoids = xp.sort(xp.take(medoids, first_best(backend, costs, x)[None], axis=0)[0, :])
+    table = distances_to(backend, x, medoids, n_rows, metric)
+    labels = backend.put(xp.argmin(table, axis=1), medoids, backend.arange(medoids.shape[0]))
+    cost = in_input_units(xp.sum(table[backend.arange(n_rows), labels], dtype=backend.wide), unit, metric)
+    return medoids, labels, xp.astype(cost, x.dtype), count_codes(backend, labels, medoids.shape[0])
+
+
+@staged
+def _nearest(backend: Backend, centers: Array, y: Array, *, metric: Metric) -> Array:
+    def block(rows: Rows) -> tuple[Array]:
+        return (backend.xp.argmin(backend.distance_block(y[rows, ...], centers, metric.kernel), axis=1),)
+
+    return backend.map_rows(block, y.shape[0], centers.shape[0] + y.shape[1])[0]

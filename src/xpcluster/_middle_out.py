@@ -1,0 +1,240 @@
+"""A tree for data too large for any exact linkage: merge some groups upward, and split each downward.
+
+Lists of row numbers and merges are kept on the host; the data stays on its device.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpcluster._checks import (
+    check_concrete,
+    check_count,
+    check_rows,
+    check_seed,
+    choose,
+)
+from xpcluster._dispatch import running_on
+from xpcluster._kmeans.fit import Plan, best_of_starts, count_starts, in_working_units, mean_metric, run_batch
+from xpcluster._kmeans.seeding import SEEDINGS
+from xpcluster._kmedoids.fit import fit_kmedoids
+from xpcluster._labels import encode
+from xpcluster._linkage.fit import build_tree
+from xpcluster._linkage.merging import merge_all
+from xpcluster._linkage.methods import DEFAULT_BETA, METHODS, Method, find_method
+from xpcluster._linkage.stores import Edges, MeansStore
+from xpcluster._metrics import EUCLIDEAN
+from xpcluster._names import Names
+from xpcluster._precomputed import Source
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.formulas import SQUARES
+from xpcluster._progress import quiet, report
+from xpcluster._public import fitting
+from xpcluster._tree import Tree
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits
+
+_SPLIT_ITERATIONS = 20
+
+
+class _Merges(NamedTuple):
+    """On the host, children before parents. Each joins two groups, named by their first rows."""
+
+    first: np.ndarray
+    second: np.ndarray
+    costs: np.ndarray
+    """Twice the rise in the sum of squares, or the highest such rise below if that is more."""
+
+
+@fitting
+def middle_out(
+    x: ArrayLike,
+    n_clusters: int,
+    *,
+    method: str = "ward",
+    metric: str = "euclidean",
+    init: str | ArrayLike = "kmeans",
+    leaf_size: int = 2048,
+    seed: Any = 0,
+    names: Names = None,
+    progress: bool = False,
+) -> Tree:
+    """Build a whole tree in O(n d) memory and about n log n time, from `n_clusters` starting groups.
+
+    Above the groups it is a linkage of their means. Below, each is split by 2-means until at most
+    `leaf_size` rows remain, which get their exact Ward tree.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row.
+    n_clusters : int
+        The number of starting groups. Cutting the tree into this many gives exactly those groups.
+    method : str
+        The linkage that merges the groups. Ward's weighs them by size; the others see only their means.
+    metric : {"euclidean", "sqeuclidean", "cosine", "correlation"}
+        The last two scale the rows to length 1 first.
+    init : {"kmeans", "kmedoids"} or labels of shape (n,)
+        Where the starting groups come from.
+    leaf_size : int
+        Larger is closer to Ward's tree, and slower.
+    seed : int
+
+    Returns
+    -------
+    Tree
+        A height is Ward's: the root of twice the rise in the within-group sum of squares. Where needed
+        it is raised, to that of the highest merge below, and above the groups to the highest within any.
+    """
+    with running_on(x) as backend:
+        x, measure = check_rows(backend, "x", x, min_rows=2), mean_metric(metric)
+        check_concrete(backend, "middle_out", x)
+        n_rows, rule = x.shape[0], find_method(method, DEFAULT_BETA)
+        n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
+        leaf_size, seed = check_count("leaf_size", leaf_size, 2), check_seed(backend, seed)
+        backend.require(
+            2 * math.prod(x.shape) * backend.itemsize(x.dtype),
+            f"A tree of {n_rows:,} rows",
+            "Use float32, or fewer columns.",
+        )
+        backend = backend.for_work(n_rows * min(n_rows, leaf_size) * (x.shape[1] + 8))
+        x, _, unit = in_working_units(backend, "x", x, None, measure)
+        labels = _starting_groups(backend, x, n_clusters, init, seed, spherical=measure.degree == 0)
+        order = np.argsort(labels, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+        parts: list[_Merges] = []
+        for rows in groups:
+            for part in _divide(backend, x, rows, leaf_size, seed):
+                parts.append(part)
+                report(backend, "Merging", lambda: sum(len(part.costs) for part in parts), n_rows - 1)
+        below = _joined(parts)
+        below = _Merges(*(part[np.argsort(below.costs, kind="stable")] for part in below))
+        first, second, costs = _joined([below, _merge_groups(backend, x, groups, labels, rule)])
+        merges, sizes = _join(
+            backend, backend.asarray(first, backend.index), backend.asarray(second, backend.index)
+        )
+        heights = backend.asarray(np.sqrt(np.maximum.accumulate(costs)), x.dtype) * unit
+        check_fits(backend, "The heights", heights)
+        return Tree(merges, heights, sizes, "middle-out", metric)
+
+
+def _starting_groups(
+    backend: Backend, x: Array, n_clusters: int, init: str | ArrayLike, seed: Any, spherical: bool
+) -> np.ndarray:
+    if not isinstance(init, str):
+        labels, names = encode(backend, "init", init, x.shape[0])
+        if names.shape[0] != n_clusters:
+            raise ValueError(
+                f"init has {names.shape[0]} distinct labels, but n_clusters is {n_clusters}. They must agree."
+            )
+    elif choose("init", init, {"kmeans": True, "kmedoids": False}):
+        plan = Plan(n_clusters, SEEDINGS["k-means++"], seed, spherical=spherical)
+        labels = best_of_starts(
+            backend, x, None, plan, count_starts(x.shape[0], x.shape[1], n_clusters)
+        ).labels[0, :]
+    else:
+        metric = mean_metric("sqeuclidean") if spherical else EUCLIDEAN
+        labels = fit_kmedoids(backend, Source(x, x.shape[0], metric), n_clusters, seed).labels
+    return np.unique(backend.to_host(labels), return_inverse=True)[1]
+
+
+def _joined(parts: list[_Merges]) -> _Merges:
+    empty = _Merges(np.empty(0, int), np.empty(0, int), np.empty(0))
+    return _Merges(*(np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)))
+
+
+def _gathered(backend: Backend, x: Array, rows: np.ndarray, least: int) -> tuple[Array, Array]:
+    """The `rows` of `x` and their weights. Where each shape compiles, rows of weight 0 fill a bucket."""
+    n_slots = len(rows) if backend.dynamic_shapes else max(least, 1 << (len(rows) - 1).bit_length())
+    padded = backend.asarray(np.resize(rows, n_slots), backend.index)
+    return backend.xp.take(x, padded, axis=0), backend.asarray(np.arange(n_slots) < len(rows), backend.wide)
+
+
+def _divide(backend: Backend, x: Array, rows: np.ndarray, leaf_size: int, seed: Any) -> Iterator[_Merges]:
+    """The merges within one group."""
+    plan = Plan(2, SEEDINGS["k-means++"], seed, max_iter=_SPLIT_ITERATIONS)
+    pending, leaves, splits = [rows], [], []
+    while pending:
+        rows = pending.pop()
+        if len(rows) <= leaf_size:
+            leaves.append(rows)
+            continue
+        points, weights = _gathered(backend, x, rows, 1)
+        with quiet():
+            run = run_batch(backend, points[None, ...], weights, plan, range(1))
+        sides = backend.to_host(run.labels)[0, : len(rows)]
+        apart = sides != sides[0]
+        if not apart.any():  # Equal rows: any split will do.
+            apart[len(rows) // 2 :] = True
+        pending += [rows[~apart], rows[apart]]
+        splits.append((rows[0], rows[apart][0], 2 * float(run.between[0])))
+
+    highest = {}
+    for rows in leaves:
+        with quiet():
+            merges = _ward_merges(backend, x, rows, min(leaf_size, x.shape[0]))
+        highest[rows[0]] = merges.costs.max(initial=0)
+        yield merges
+    for first, second, cost in reversed(splits):
+        highest[first] = max(cost, highest[first], highest.pop(second))
+        yield _Merges(np.array([first]), np.array([second]), np.array([highest[first]]))
+
+
+def _ward_merges(backend: Backend, x: Array, rows: np.ndarray, bucket: int) -> _Merges:
+    if len(rows) == 1:
+        return _joined([])
+    return _on_host(backend, _ward(backend, *_gathered(backend, x, rows, bucket)), rows)
+
+
+def _on_host(backend: Backend, edges: Edges, rows: np.ndarray) -> _Merges:
+    first, second, costs, times = map(backend.to_host, edges)
+    real = np.flatnonzero(second < len(rows))
+    order = real[np.lexsort((times[real], costs[real]))]
+    return _Merges(rows[first[order]], rows[second[order]], costs[order].astype(float))
+
+
+@staged
+def _ward(backend: Backend, points: Array, sizes: Array) -> Edges:
+    xp, sizes = backend.xp, backend.xp.astype(sizes, points.dtype)
+    store = MeansStore.of_rows(backend, points, SQUARES, mergeable=True)
+    store = store._replace(points=store.points._replace(damping=0.5 / xp.maximum(sizes, 1.0)))
+    return merge_all(backend, store, sizes, METHODS["ward"])
+
+
+@staged
+def _group_means(backend: Backend, x: Array, members: Array, labels: Array) -> tuple[Array, Array]:
+    """About the first row, so that the means of data far from 0 keep their digits."""
+    xp, anchors = backend.xp, backend.xp.take(x, members, axis=0)
+    sums = backend.moments(x[None, ...], None, anchors[None, ...], labels[None, :])
+    return xp.astype(anchors, backend.wide) - x[:1, :] + sums.offset[0, ...] / sums.weight[
+        0, :, None
+    ], sums.weight[0, :]
+
+
+def _merge_groups(
+    backend: Backend, x: Array, groups: list[np.ndarray], labels: np.ndarray, method: Method
+) -> _Merges:
+    if len(groups) == 1:
+        return _joined([])
+    firsts = np.array([rows[0] for rows in groups])
+    means, sizes = _group_means(
+        backend, x, backend.asarray(firsts, backend.index), backend.asarray(labels, backend.index)
+    )
+    if method.name == "ward":
+        return _on_host(backend, _ward(backend, means, sizes), firsts)
+    # Another linkage gives the shape; the heights stay Ward's, to match those below.
+    merges = backend.to_host(build_tree(backend, Source(means, len(groups), EUCLIDEAN), method).merges)
+    nodes, found = list(zip(firsts, backend.to_host(means), backend.to_host(sizes), strict=True)), []
+    for (first, a, size_a), (second, b, size_b) in ((nodes[i], nodes[j]) for i, j in merges):
+        share = size_b / (size_a + size_b)
+        nodes.append((first, a + share * (b - a), size_a + size_b))
+        found.append((first, second, 2 * size_a * share * np.dot(b - a, b - a)))
+    return _Merges(*map(np.array, zip(*found, strict=True)))
+
+
+@staged
+def _join(backend: Backend, first: Array, second: Array) -> tuple[Array, Array]:
+    return backend.join_edges(first, second)

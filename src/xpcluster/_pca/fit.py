@@ -1,0 +1,283 @@
+"""Principal component analysis."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from xpcluster._checks import check_count, check_finite, check_flag, check_rows, choose, guarded
+from xpcluster._dispatch import running_on
+from xpcluster._eigen import axis_signs
+from xpcluster._names import Named, Names, Sheet, by_column, numbered, same_columns
+from xpcluster._pca.diagnostics import Importance, Individuals, Variables
+from xpcluster._pca.solvers import SOLVERS, Axes, Data
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import Rows
+from xpcluster._primitives.records import Standardizer
+from xpcluster._public import fitting
+from xpcluster._results import counted, lazy, listing, result, summary
+from xpcluster._scale import check_centerable, fit_standardizer
+from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import unit_for
+
+
+@result
+class PCAResult(Named):
+    """Principal components. Arrays are in the library and on the device of the input.
+
+    Attributes
+    ----------
+    scores : array of shape (n, k)
+        The rows along the components.
+    components : array of shape (k, d)
+        Orthonormal axes. The first entry of (nearly) the largest magnitude in each is positive.
+    sdev : array of shape (k,)
+        The standard deviation along each component, with divisor n - 1.
+    explained_variance_ratio : array of shape (k,)
+        Each component's share of the variance of all the columns.
+    """
+
+    scores: Array
+    components: Array
+    sdev: Array
+    explained_variance_ratio: Array
+    _standardizer: Standardizer
+    _gains: Array | None
+    _column_sdev: Array
+    _row_lengths: Array
+
+    @property
+    def explained_variance(self) -> Array:
+        """The square of `sdev`."""
+        with running_on(self.sdev):
+            return self.sdev * self.sdev
+
+    @property
+    def center(self) -> Array:
+        """What was subtracted from each column; zeros without centering."""
+        return self._or_constant(self._standardizer.center, 0)
+
+    @property
+    def scale(self) -> Array:
+        """What each column was divided by; ones without scaling."""
+        return self._or_constant(self._standardizer.scale, 1)
+
+    def _or_constant(self, values: Array | None, constant: int) -> Array:
+        with running_on(self.components) as backend:
+            return (
+                backend.full(self.components.shape[1], constant, self.sdev.dtype)
+                if values is None
+                else values
+            )
+
+    @guarded
+    def transform(self, y: ArrayLike) -> Array:
+        """Return the scores of the rows `y`."""
+        y = same_columns("y", y, self.columns)
+        with running_on(self.components, y=y) as backend:
+            y = check_rows(backend, "y", y, n_columns=self.components.shape[1])
+            backend = backend.for_work(math.prod(y.shape) / 4)
+            check_finite(backend, "y", y)
+            y = backend.xp.astype(y, backend.xp.result_type(y, self.components), copy=False)
+            return _project(backend, Data(y, self._standardizer), self.components, self._gains, None)[0]
+
+    @guarded
+    def inverse_transform(self, s: ArrayLike) -> Array:
+        """Return the rows, in the units of the input, that have the scores `s`."""
+        with running_on(self.components, s=s) as backend:
+            s = check_finite(backend, "s", check_rows(backend, "s", s, n_columns=self.sdev.shape[0])).values
+            center, remainder, scale = self._standardizer
+            x = (s if self._gains is None else s * self.sdev) @ self.components
+            x = x if scale is None else x * scale
+            return x if center is None else (x + remainder) + center
+
+    def summary(self) -> Importance:
+        """Return R's table of the importance of the components."""
+        with running_on(self.sdev) as backend:
+            ratios = self.explained_variance_ratio
+            return Importance(self.sdev, ratios, backend.xp.cumulative_sum(ratios))
+
+    @property
+    def _divisor_ratio(self) -> float:
+        """FactoMineR divides by n where R divides by n - 1, both in scaling and in variances."""
+        return math.sqrt(1 - 1 / self.scores.shape[0])
+
+    @lazy
+    def variables(self) -> Variables:
+        """How the columns relate to the components, as FactoMineR's ``var``. Tables are (d, k)."""
+        with running_on(self.sdev) as backend:
+            xp, axes = backend.xp, self.components.mT
+            coord = axes * self.sdev
+            cor = xp.where(
+                self._column_sdev[:, None] > 0, coord / _nonzero(backend, self._column_sdev)[:, None], 0.0
+            )
+            shrink = self._divisor_ratio if self._standardizer.scale is None else 1
+            return Variables(coord * shrink, cor * cor, 100 * axes * axes, cor)
+
+    @lazy
+    def individuals(self) -> Individuals:
+        """How the rows relate to the components, as FactoMineR's ``ind``. Tables are (n, k)."""
+        with running_on(self.sdev) as backend:
+            coord = self.scores if self._gains is None else self.scores * self.sdev
+            cos2 = (coord / _nonzero(backend, self._row_lengths)[:, None]) ** 2
+            contrib = 100 / (coord.shape[0] - 1) * (coord / _nonzero(backend, self.sdev)) ** 2
+            grow = 1 if self._standardizer.scale is None else 1 / self._divisor_ratio
+            return Individuals(coord * grow, cos2, contrib)
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        axes = numbered("PC", self.sdev.shape[0])
+
+        def by_row(table: Callable[[], Array]) -> Callable[[], Sheet]:
+            return lambda: self._by_row(**by_column(axes, table()))
+
+        def by_variable(table: Callable[[], Array]) -> Callable[[], Sheet]:
+            return lambda: Sheet(
+                "variable", self.columns or range(self.components.shape[1]), by_column(axes, table())
+            )
+
+        sheets = {
+            "scores": by_row(lambda: self.scores),
+            "components": by_variable(lambda: self.components.mT),
+        }
+        sheets["summary"] = lambda: Sheet("component", axes, self.summary()._asdict())
+        for part, tables, layout in (
+            ("variables", Variables, by_variable),
+            ("individuals", Individuals, by_row),
+        ):
+            sheets |= {
+                f"{part}.{name}": layout(partial(attrgetter(f"{part}.{name}"), self))
+                for name in tables._fields
+            }
+        return sheets
+
+    def __repr__(self) -> str:
+        (n_rows, count), (sdev, ratios, running) = self.scores.shape, self.summary()
+        size = f"{counted(n_rows, 'row')} and {counted(self.components.shape[1], 'column')}"
+        return summary(
+            f"PCA: {counted(count, 'component')} of {size}",
+            {
+                "standard deviation": listing(sdev, most=6),
+                "share of variance": listing(ratios, ".1%", 6),
+                "cumulative": listing(running, ".1%", 6),
+            },
+        )
+
+
+def _nonzero(backend: Backend, divisors: Array) -> Array:
+    return backend.xp.where(divisors > 0, divisors, 1.0)
+
+
+@fitting
+def pca(
+    x: ArrayLike,
+    n_components: int | None = None,
+    *,
+    center: bool = True,
+    scale: bool = False,
+    whiten: bool = False,
+    solver: str = "auto",
+    names: Names = None,
+) -> PCAResult:
+    """Find the principal components, as R's ``prcomp``.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row.
+    n_components : int, optional
+        How many to keep; min(n, d) by default.
+    center, scale : bool
+        Standardise the columns first, as `xpcluster.scale` does.
+    whiten : bool
+        Give the scores variance 1. Components with no variance beyond rounding score 0.
+    solver : {"auto", "svd", "covariance", "gram", "krylov"}
+        Where to start. Each checks its own accuracy and, where that falls short, goes on to an SVD.
+
+    Returns
+    -------
+    PCAResult
+    """
+    with running_on(x) as backend:
+        x = check_rows(backend, "x", x, min_rows=2)
+        count = min(x.shape) if n_components is None else n_components
+        count = check_count("n_components", count, 1, min(x.shape), "the smaller side of x")
+        center, scale, whiten = (
+            check_flag("center", center),
+            check_flag("scale", scale),
+            check_flag("whiten", whiten),
+        )
+        choose("solver", solver, SOLVERS)
+        return fit_pca(backend.for_work(math.prod(x.shape) / 4), x, count, center, scale, whiten, solver)
+
+
+def fit_pca(
+    backend: Backend,
+    x: Array,
+    count: int,
+    center: bool = True,
+    scale: bool = False,
+    whiten: bool = False,
+    solver: str = "auto",
+) -> PCAResult:
+    backend.require(
+        x.shape[0] * count * backend.itemsize(x.dtype), f"Keeping {count:,} components", "Lower n_components."
+    )
+    magnitude = check_centerable(backend, x)
+    options: dict[str, Any] = {"count": count, "center": center, "scale": scale, "whiten": whiten}
+    fit = _solve(backend, backend.constant(x), magnitude, solver=solver, **options)
+    return backend.with_gradient(fit, _solve, x, magnitude, solver="svd", **options)
+
+
+def _solve(
+    backend: Backend,
+    x: Array,
+    magnitude: Array,
+    *,
+    count: int,
+    center: bool,
+    scale: bool,
+    whiten: bool,
+    solver: str,
+) -> PCAResult:
+    working = standardizer = fit_standardizer(backend, x, center=center, scale=scale, ddof=1)
+    unit = (
+        backend.full((), 1, x.dtype) if scale else unit_for(backend, magnitude, only_if_needed=True, power=4)
+    )
+    if not scale and backend.read(unit) != 1:
+        working = standardizer._replace(scale=unit)
+    axes = SOLVERS[solver](backend, Data(x, working), count)
+    components, sdev, ratios, gains, column_sdev = _finish(backend, axes, unit, n_rows=x.shape[0])
+    gains, length_unit = gains if whiten else None, None if working is standardizer else unit
+    scores, lengths = _project(backend, Data(x, standardizer), components, gains, length_unit)
+    return PCAResult(scores, components, sdev, ratios, standardizer, gains, column_sdev, lengths)
+
+
+def above_rounding(backend: Backend, sdev: Array, n_columns: int) -> Array:
+    """Which components have a variance that rounding alone cannot explain."""
+    return sdev > sdev[0] * 4 * math.sqrt(n_columns) * float(backend.xp.finfo(sdev.dtype).eps)
+
+
+@staged
+def _finish(backend: Backend, axes: Axes, unit: Array, *, n_rows: int) -> tuple[Array, ...]:
+    xp, (singular, vectors, column_squares), dtype = backend.xp, axes, axes.singular.dtype
+    sdev = singular / math.sqrt(n_rows - 1) * unit
+    ratios = xp.astype(singular * singular / _nonzero(backend, xp.sum(column_squares)), dtype)
+    gains = xp.where(above_rounding(backend, sdev, vectors.shape[0]), 1 / _nonzero(backend, sdev), 0.0)
+    column_sdev = xp.astype(xp.sqrt(column_squares / (n_rows - 1)), dtype) * unit
+    return (vectors * axis_signs(backend, vectors)).mT, sdev, ratios, gains, column_sdev
+
+
+@staged
+def _project(
+    backend: Backend, data: Data, components: Array, gains: Array | None, unit: Array | None
+) -> tuple[Array, ...]:
+    """The scores, and each row's length: by the time that is needed, the input may have changed."""
+
+    def block(rows: Rows) -> tuple[Array, Array]:
+        values = data.block(backend, rows)
+        scores, safe = values @ components.mT, values if unit is None else values / unit
+        lengths = backend.xp.sqrt(backend.xp.vecdot(safe, safe))
+        return scores if gains is None else scores * gains, lengths if unit is None else lengths * unit
+
+    return backend.map_rows(block, data.x.shape[0], 2 * sum(components.shape), 2 * components.shape[0])

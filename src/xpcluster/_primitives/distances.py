@@ -1,0 +1,110 @@
+"""Primitives that measure distances between rows, and search among them."""
+
+import math
+
+from xpcluster._primitives import pairs, search
+from xpcluster._primitives.control import Rows
+from xpcluster._primitives.formulas import SQUARES, Fold, Kernel, cluster_score
+from xpcluster._primitives.records import Nearest, Points
+from xpcluster._primitives.reductions import Reductions
+from xpcluster._typing import Array, DType
+
+
+class Distances(Reductions):
+    """Each portable version is the specification of its overrides."""
+
+    def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        """Distances along the last axis of two arrays that broadcast."""
+        xp = self.xp
+
+        def fold(how: Fold, guide: Array | None) -> Array:
+            terms = how.term(xp, a, b, guide, kernel.p)
+            return xp.max(terms, axis=-1) if how.largest else xp.sum(terms, axis=-1)
+
+        guide = None if kernel.guide is None else fold(kernel.guide, None)
+        total = fold(kernel.fold, None if guide is None else guide[..., None])
+        return kernel.finish(xp, total, guide, kernel.p, unit)
+
+    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        """Distances from differences, (n, d) and (m, d) -> (n, m).
+
+        Equal rows are at exactly 0. With `y` None the result is for `x` alone, and exactly symmetric.
+        """
+        others = x if y is None else y
+
+        def block(rows: Rows) -> tuple[Array]:
+            return (self.reduce_gaps(x[rows, ...][:, None, :], others[None, :, :], kernel, unit),)
+
+        return self.map_rows(block, x.shape[0], 3 * math.prod(others.shape))[0]
+
+    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        """The upper triangle of `distance_block`, row by row, without the square."""
+        xp = self.xp
+
+        def between(first: Array, second: Array) -> Array:
+            return self.reduce_gaps(xp.take(x, first, axis=0), xp.take(x, second, axis=0), kernel, unit)
+
+        return pairs.map_pairs(self, between, x.shape[0], 5 * x.shape[1])
+
+    def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
+        """The score on squared distance of each of `rows` with its one of `columns`; inf if barred."""
+
+        def block(part: Rows) -> tuple[Array]:
+            first, second = (
+                search.select(self, queries, rows[part]),
+                search.select(self, candidates, columns[part]),
+            )
+            return (self._scores(first, second, SQUARES),)
+
+        return self.map_rows(block, rows.shape[0], 8 * queries.anchors.shape[1])[0]
+
+    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+        """The two lowest scores of each of the queries `rows`, from differences.
+
+        Ties go to the lowest index. Barred candidates score inf. Offsets need the kernel `SQUARES`.
+        """
+
+        def block(part: Rows) -> Nearest:
+            return self.two_smallest(
+                self._scores(search.select(self, queries, rows[part], True), candidates, kernel)
+            )
+
+        return Nearest(*self.map_rows(block, rows.shape[0], 3 * math.prod(candidates.anchors.shape)))
+
+    def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
+        """The float type in which to `screen` a search of this size; None to do without."""
+        return dtype if n_operations > min(2**18, self.budget) else None
+
+    def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
+        """(a, r) such that ``|p - q|^2 >= (screened - a * (|p|^2 + |q|^2)) * (1 - r)``.
+
+        It covers the rounding of p and q to a sketch of type `dtype`, and the arithmetic of `screen`.
+        """
+        eps = float(self.xp.finfo(dtype).eps)
+        return (n_columns + 16) * eps, 8 * eps
+
+    def screen(self, queries: Points, rows: Array, candidates: Points) -> Nearest:
+        """`two_nearest` on the sketches, within `screen_error`. Its answers decide nothing."""
+        assert candidates.sketch is not None
+        columns = candidates.sketch.mT
+
+        def block(part: Rows) -> Nearest:
+            chosen = search.select(self, queries, rows[part], True)
+            assert chosen.sketch is not None
+            assert chosen.norms is not None
+            squares = chosen.norms + candidates.norms - 2 * (chosen.sketch[:, 0, :] @ columns)
+            return self.two_smallest(self._finish_scores(squares, chosen, candidates))
+
+        return Nearest(*self.map_rows(block, rows.shape[0], 4 * sum(columns.shape)))
+
+    def _scores(self, first: Points, second: Points, kernel: Kernel) -> Array:
+        a, b = first.anchors, second.anchors
+        if first.offsets is not None:
+            a, b = a - b, second.offsets - first.offsets
+        return self._finish_scores(self.reduce_gaps(a, b, kernel), first, second)
+
+    def _finish_scores(self, distances: Array, first: Points, second: Points) -> Array:
+        scores = cluster_score(
+            self.xp, distances, first.spread + second.spread, first.damping + second.damping
+        )
+        return self.xp.where((first.groups == second.groups) | (second.groups < 0), self.xp.inf, scores)

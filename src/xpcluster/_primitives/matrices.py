@@ -1,0 +1,177 @@
+"""Primitives that read or update a matrix of distances."""
+
+from collections.abc import Callable
+
+from xpcluster._primitives import pairs
+from xpcluster._primitives.control import Control, Rows
+from xpcluster._primitives.formulas import Formula
+from xpcluster._primitives.records import Neighbours, Pairs, Served
+from xpcluster._typing import Array
+
+
+class Matrices(Control):
+    """Each portable version is the specification of its overrides."""
+
+    def asymmetry(self, matrix: Array, ratio: float) -> tuple[Array, Array]:
+        """The largest ``|a - b| - ratio * max(a, b)`` over mirrored entries a and b, and the lowest entry."""
+        xp = self.xp
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            a, b = matrix[rows, ...], matrix[:, rows].mT
+            return xp.max(xp.abs(a - b) - ratio * xp.maximum(a, b), axis=1), xp.min(a, axis=1)
+
+        excess, lowest = self.map_rows(block, matrix.shape[0], 5 * matrix.shape[0])
+        return xp.max(excess), xp.min(lowest)
+
+    def square_form(self, distances: Array, n_rows: int, unit: Array) -> Array:
+        """A new symmetric matrix from condensed `distances`, or from the upper triangle of square ones.
+
+        Entries are divided by `unit`. The diagonal, and any negative entry, becomes 0.
+        """
+
+        def block(rows: Rows) -> tuple[Array]:
+            return (
+                pairs.entries(self, distances, self.indices(rows)[:, None], self.arange(n_rows), n_rows)
+                / unit,
+            )
+
+        return self.map_rows(block, n_rows, 8 * n_rows)[0]
+
+    def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
+        """The column and value of the smallest entry in each of `rows`, the lowest column on a tie.
+
+        Columns of the row's own group, or of a negative group, count as inf.
+        """
+        xp = self.xp
+
+        def block(part: Rows) -> tuple[Array, Array]:
+            barred = (groups[rows[part]][:, None] == groups) | (groups < 0)
+            values = xp.where(barred, xp.inf, xp.take(matrix, rows[part], axis=0))
+            return xp.argmin(values, axis=1), xp.min(values, axis=1)
+
+        columns, values = self.map_rows(block, rows.shape[0], 3 * matrix.shape[1])
+        return columns, values
+
+    def set_neighbours(self, near: Neighbours, rows: Array, index: Array, distance: Array) -> Neighbours:
+        """Record a search. Like the next three, it may overwrite `near`."""
+        put = self.put
+        return Neighbours(
+            put(near.index, rows, index), put(near.distance, rows, distance), put(near.stale, rows, False)
+        )
+
+    def closest_by(
+        self, search: Callable[[Array], tuple[Array, Array]], near: Neighbours
+    ) -> tuple[Array, Neighbours]:
+        """The first cluster of the closest pair, as a (1,) array.
+
+        A stale cluster is searched, by ``search(row)``, only once its bound is the lowest (Müllner, 2011).
+        """
+
+        def search_lowest(state: tuple[Array, Neighbours]) -> tuple[Array, Neighbours]:
+            near = self.set_neighbours(state[1], state[0], *search(state[0]))
+            return self.xp.argmin(near.distance, keepdims=True), near
+
+        start = (self.xp.argmin(near.distance, keepdims=True), near)
+        return self.loop(lambda state: state[1].stale[state[0]][0], search_lowest, start)
+
+    def closest(self, matrix: Array, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
+        """`closest_by` the `row_minima` of a matrix."""
+        return self.closest_by(lambda row: self.row_minima(matrix, row, groups), near)
+
+    def offer_neighbour(
+        self, near: Neighbours, to_new: Array, keep: Array, gone: Array, groups: Array
+    ) -> Neighbours:
+        """Update neighbours once the (1,) `gone` has joined `keep`, which is now `to_new` from each slot.
+
+        Entries of `to_new` for `keep` and for dead slots are undefined.
+        """
+        xp, others = self.xp, (groups >= 0) & (groups != keep)
+        to_new = xp.where(others, to_new, xp.inf)
+        stale = near.stale | (near.index == keep) | (near.index == gone)
+        closer = (
+            (to_new < near.distance) | ((to_new == near.distance) & (stale | (keep < near.index)))
+        ) & others
+        near = Neighbours(
+            xp.where(closer, keep, near.index), xp.minimum(to_new, near.distance), stale & others & ~closer
+        )
+        return self.set_neighbours(
+            near, keep, xp.argmin(to_new, keepdims=True), xp.min(to_new, keepdims=True)
+        )
+
+    def merge_footprint(self, n_columns: int) -> int:
+        """Temporary numbers that `merge_rows` needs for each pair."""
+        return 8 * n_columns
+
+    def merge_rows(self, matrix: Array, sizes: Array, merges: Pairs, formula: Formula, beta: float) -> Array:
+        """Turn the rows and columns `keep` into the distances of the merged clusters.
+
+        `sizes` are those before the merges, and 0 for dead clusters. The pairs are disjoint. `matrix`
+        may be overwritten; its diagonal and its dead rows and columns are left undefined.
+        """
+        xp = self.xp
+        keep, gone, heights = merges
+        na, nb = sizes[keep], sizes[gone]
+        da, db = xp.take(matrix, keep, axis=0), xp.take(matrix, gone, axis=0)
+        rows = formula(xp, da, db, heights[:, None], na[:, None], nb[:, None], sizes, beta)
+        if keep.shape[0] > 1:
+            da, db = xp.take(rows, keep, axis=1), xp.take(rows, gone, axis=1)
+            among = formula(xp, da, db, heights, na, nb, (na + nb)[:, None], beta)
+            rows = self.put_columns(rows, keep, xp.maximum(among, among.mT))
+        return self.put_columns(self.put(matrix, keep, rows), keep, rows)
+
+    def shrink_matrix(self, matrix: Array, kept: Array) -> Array:
+        """The rows and columns `kept`, which rise. `matrix` may be overwritten."""
+
+        def block(part: Rows) -> tuple[Array]:
+            return (self.xp.take(self.xp.take(matrix, kept[part], axis=0), kept, axis=1),)
+
+        return self.map_rows(block, kept.shape[0], 2 * matrix.shape[1])[0]
+
+    def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
+        """For each row, the wide sum of its entries within its group, and the first column of the largest."""
+        xp = self.xp
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            inside, values = groups[rows][:, None] == groups, matrix[rows, ...]
+            total = xp.sum(xp.where(inside, values, 0.0), axis=1, dtype=self.wide)
+            return total, xp.argmax(xp.where(inside, values, -1.0), axis=1)
+
+        totals, farthest = self.map_rows(block, groups.shape[0], 3 * groups.shape[0])
+        return totals, farthest
+
+    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
+        """The change in total distance if a candidate replaced a medoid, as wide (r, n_medoids, width).
+
+        The distances to the candidates are the `width` columns of `matrix` from `start` on. This is
+        FasterPAM's scoring of all medoids in one pass (Schubert and Rousseeuw, 2021).
+        """
+        xp, medoids, columns = self.xp, self.arange(n_medoids)[:, None], start + self.arange(width)
+
+        def block(rows: Rows) -> tuple[Array]:
+            values = matrix[rows, ...]
+            values = values if width == matrix.shape[1] else xp.take(values, columns, axis=1)
+            first, second = served.first[:, rows][..., None], served.second[:, rows][..., None]
+            changes = values - first
+            gains = xp.sum(xp.minimum(changes, 0.0), axis=1, keepdims=True, dtype=self.wide)
+            losses = xp.astype(xp.minimum(xp.maximum(changes, 0.0), second - first), self.wide, copy=False)
+            return (gains + xp.astype(served.nearest[:, rows][:, None, :] == medoids, self.wide) @ losses,)
+
+        return self.sum_rows(block, matrix.shape[0], 4 * served.first.shape[0] * (width + n_medoids))[0]
+
+    def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
+        """Sums over j, for each i, of ``w t / d (p_i - p_j)`` and, wide, of ``w (t - d)^2``.
+
+        t are the `targets`, and d the distances of the (n, k) `points`. A pair at d = 0 does not pull.
+        """
+        xp, columns = self.xp, points.mT[:, None, :]
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            gaps = points[rows, ...].mT[:, :, None] - columns
+            wanted, actual = targets[rows, ...], xp.sqrt(xp.sum(gaps * gaps, axis=0))
+            ratios, errors = wanted / xp.where(actual > 0, actual, xp.inf), (wanted - actual) ** 2
+            if weights is not None:
+                ratios, errors = ratios * weights[rows, ...], errors * weights[rows, ...]
+            return xp.sum(ratios * gaps, axis=2).mT, xp.sum(errors, axis=1, dtype=self.wide)
+
+        pulls, errors = self.map_rows(block, points.shape[0], (2 * points.shape[1] + 5) * points.shape[0])
+        return pulls, errors

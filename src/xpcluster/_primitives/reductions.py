@@ -1,0 +1,82 @@
+"""Primitives that reduce, sort or rescale plain arrays."""
+
+import math
+
+from xpcluster._primitives.control import Control, Rows
+from xpcluster._primitives.records import Nearest, Standardizer
+from xpcluster._typing import Array
+
+
+class Reductions(Control):
+    """Each portable version is the specification of its overrides."""
+
+    def largest_magnitude(self, x: Array) -> Array:
+        """The largest absolute value, 0-d. Not finite if any value is not."""
+        xp = self.xp
+
+        def block(rows: Rows) -> tuple[Array]:
+            values = xp.abs(x[rows, ...])  # Not every library's max passes NaN on.
+            return (xp.max(xp.where(xp.isnan(values), xp.inf, values), axis=tuple(range(1, x.ndim))),)
+
+        return xp.max(self.map_rows(block, x.shape[0], 3 * math.prod(x.shape[1:]))[0])
+
+    def column_sums(self, x: Array, origin: Array) -> Array:
+        """The wide sum of ``x - origin`` down each column."""
+        xp, origin = self.xp, self.xp.astype(origin, self.wide)
+
+        def block(rows: Rows) -> tuple[Array]:
+            return (xp.sum(xp.astype(x[rows, ...], self.wide, copy=False) - origin, axis=0),)
+
+        return self.sum_rows(block, x.shape[0], 2 * x.shape[1])[0]
+
+    def standardize(self, x: Array, by: Standardizer) -> Array:
+        """``(x - center - remainder) / scale``. It may return `x` itself."""
+        x = x if by.center is None else (x - by.center) - by.remainder
+        return x if by.scale is None else x / by.scale
+
+    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+        """Add rows by id, (n, b) -> wide (n_segments, b), repeatably. Unused ids give zeros."""
+        xp, segments = self.xp, self.arange(n_segments)[:, None]
+
+        def block(rows: Rows) -> tuple[Array]:
+            return (xp.astype(ids[rows] == segments, self.wide) @ xp.astype(values[rows, ...], self.wide),)
+
+        return self.sum_rows(block, ids.shape[0], 2 * n_segments + values.shape[1])[0]
+
+    def lowest(self, values: Array, count: int) -> Array:
+        """The positions of the `count` lowest values along the last axis, from the lowest up."""
+        return self.xp.argsort(values, axis=-1, stable=True)[..., :count]
+
+    def lowest_in_group(self, values: Array, groups: Array) -> Array:
+        """For each row, the first row of its group with the lowest value. Groups are from 0 to n - 1."""
+        xp = self.xp
+        order = xp.argsort(values, stable=True)
+        order = order[xp.argsort(groups[order], stable=True)]
+        return order[xp.searchsorted(groups[order], groups)]
+
+    def two_smallest(self, scores: Array) -> Nearest:
+        xp = self.xp
+        index = xp.argmin(scores, axis=1)
+        others = xp.where(self.arange(scores.shape[1]) == index[:, None], xp.inf, scores)
+        return Nearest(index, xp.min(scores, axis=1), xp.min(others, axis=1))
+
+    def join_edges(self, first: Array, second: Array) -> tuple[Array, Array]:
+        """Merge along the n - 1 edges of a spanning tree, in order.
+
+        Returns the (n - 1, 2) merged nodes, the lower first, and the (n - 1,) sizes. Merge t makes
+        node n + t.
+        """
+        xp, n_merges = self.xp, first.shape[0]
+        ends = xp.stack([first, second], axis=1)
+
+        def join(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            time, nodes, merges, sizes = state
+            pair = nodes[xp.take(ends, time, axis=0)[0, :]]
+            members = (nodes == pair[:1]) | (nodes == pair[1:])
+            size = xp.sum(xp.astype(members, self.index), keepdims=True)
+            merges, sizes = self.put(merges, time, pair[None, :]), self.put(sizes, time, size)
+            return time + 1, xp.where(members, time + (n_merges + 1), nodes), merges, sizes
+
+        start = (self.arange(1), self.arange(n_merges + 1), xp.zeros_like(ends), xp.zeros_like(first))
+        _, _, merges, sizes = self.loop(lambda state: state[0][0] < n_merges, join, start)
+        return xp.sort(merges, axis=1), sizes

@@ -1,0 +1,284 @@
+"""Stress MDS by majorization (de Leeuw, 1977)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xpcluster import _gradients as gradients
+from xpcluster._checks import (
+    check_count,
+    check_finite,
+    check_real,
+    check_seed,
+    choose,
+    on_backend,
+    refuse,
+)
+from xpcluster._dispatch import running_on
+from xpcluster._linkage.spanning import spanning_tree
+from xpcluster._linkage.stores import MatrixStore
+from xpcluster._mds import classical_axes
+from xpcluster._metrics import Metric
+from xpcluster._names import Named, Names, Sheet, by_column, numbered
+from xpcluster._precomputed import check_source, distance_square, require_matrix
+from xpcluster._primitives import Backend, pairs, staged
+from xpcluster._primitives.control import Rows
+from xpcluster._primitives.formulas import SQUARES
+from xpcluster._progress import report
+from xpcluster._public import fitting
+from xpcluster._results import counted, result, summary
+from xpcluster._typing import Array, ArrayLike
+
+
+@result
+class SmacofResult(Named):
+    """A stress scaling. Arrays are in the library and on the device of the input.
+
+    Attributes
+    ----------
+    points : array of shape (n, k)
+    stress : 0-d array
+        Of these points: the sum over pairs of weight x (given distance - distance of the points)^2.
+    relative_stress : 0-d array
+        ``sqrt(stress / sum of weight x given distance^2)``, which has no units.
+    n_iter : int
+    converged : bool
+        False if `max_iter` ended the fit.
+    """
+
+    points: Array
+    stress: Array
+    relative_stress: Array
+    n_iter: int
+    converged: bool
+
+    def _sheets(self) -> dict[str, Callable[[], Sheet]]:
+        return {
+            "points": lambda: self._by_row(**by_column(numbered("Dim", self.points.shape[1]), self.points))
+        }
+
+    def __repr__(self) -> str:
+        n_rows, count = self.points.shape
+        ending = "converged after" if self.converged else "stopped by max_iter after"
+        return summary(
+            f"Stress MDS: {counted(n_rows, 'row')} in {counted(count, 'dimension')}",
+            {
+                "stress": f"{float(self.stress):.7g} (relative {float(self.relative_stress):.4f})",
+                "fit": f"{ending} {counted(self.n_iter, 'iteration')}",
+            },
+        )
+
+
+class _Layout(NamedTuple):
+    points: Array
+    pulls: Array
+    stress: Array
+
+
+@fitting
+def smacof(
+    x: ArrayLike,
+    n_components: int = 2,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    init: str | ArrayLike = "classical",
+    weights: ArrayLike = None,
+    max_iter: int = 300,
+    tol: float = 1e-6,
+    seed: Any = 0,
+    names: Names = None,
+    progress: bool = False,
+) -> SmacofResult:
+    """Place rows so as to lower the squared error of their distances.
+
+    Parameters
+    ----------
+    x : array of shape (n, d)
+        Observations, one per row; or their distances, square or condensed, with ``metric="precomputed"``.
+    n_components : int
+        The number of dimensions, from 1 to n.
+    metric : str
+        Any of `pairwise_distances`, or "precomputed".
+    p : float
+        The power of the Minkowski distance.
+    init : {"classical", "random"} or array of shape (n, n_components)
+    weights : array, optional
+        A non-negative weight for each pair, square or condensed. A pair of weight 0 is ignored.
+    max_iter : int
+    tol : float
+        Stop once an iteration lowers the stress by less than `tol` times the weighted sum of the squared
+        given distances. 0 runs all `max_iter` iterations.
+    seed : int
+        For a random start.
+
+    Returns
+    -------
+    SmacofResult
+    """
+    with running_on(x) as backend:
+        xp, source = backend.xp, check_source(backend, x, metric, p)
+        n_rows, dtype, backend = source.n_rows, source.values.dtype, backend.for_work(source.work)
+        count = check_count("n_components", n_components, 1, n_rows, "the number of rows")
+        max_iter, tol, seed = (
+            check_count("max_iter", max_iter, 1),
+            check_real("tol", tol, 0),
+            check_seed(backend, seed),
+        )
+        start = _check_start(backend, init, (n_rows, count), dtype)
+        way_out = "mds with metric='euclidean' needs no matrix. float32 halves it."
+        x, unit = require_matrix(backend, source, "Stress MDS", way_out, copies=2.1 if weights is None else 8)
+        targets, unit = _targets(backend, x, unit, n_rows=n_rows, metric=source.metric)
+        targets = backend.with_gradient(
+            targets, gradients.square, source.values, unit, n_rows=n_rows, metric=source.metric
+        )
+        weight_unit = backend.full((), 1, dtype)
+        if weights is not None:
+            weights, weight_unit = _check_weights(backend, weights, n_rows, dtype)
+        if start is not None:
+            start = start / unit
+        elif init == "random":
+            start = xp.astype(backend.uniform(seed, range(1), (n_rows, count))[0, ...] - 0.5, dtype)
+        else:
+            start = classical_axes(backend, _start_squares(backend, targets, weights), count)[0]
+        given, fixed = (targets, weights, start), backend.constant
+        *found, n_iter, converged = _majorize(
+            backend, fixed(targets), fixed(weights), fixed(start), max_iter, tol
+        )
+        points, stress, relative = backend.with_gradient(
+            tuple(found), _repeated, *given, n_iter, max_iter=max_iter
+        )
+        stress = xp.astype(stress * unit * weight_unit * unit, dtype)
+        return SmacofResult(points * unit, stress, relative, backend.plain(n_iter), backend.plain(converged))
+
+
+def _check_start(backend: Backend, init: str | ArrayLike, shape: tuple[int, int], dtype: Any) -> Array | None:
+    if isinstance(init, str):
+        return choose("init", init, dict.fromkeys(["classical", "random"]))
+    start = on_backend(backend, "init", init, dtype)
+    if start.shape != shape:
+        raise ValueError(
+            f"init must be 'classical', 'random' or points of shape {shape}; got shape {start.shape}."
+        )
+    return check_finite(backend, "init", start).values
+
+
+def _check_weights(backend: Backend, values: ArrayLike, n_rows: int, dtype: Any) -> tuple[Array, Array]:
+    """Square weights of at most 1, and what 1 is worth."""
+    xp, weights = backend.xp, on_backend(backend, "weights", values, dtype)
+    shapes = (n_rows, n_rows), (pairs.count_pairs(n_rows),)
+    if weights.shape not in shapes:
+        raise ValueError(
+            f"weights needs a value for each pair: shape {shapes[0]} or {shapes[1]}; got {weights.shape}."
+        )
+    largest = check_finite(backend, "weights", weights).magnitude
+    refuse(backend, xp.min(weights) < 0, "weights has a negative value. Weights must be 0 or more.")
+    if weights.ndim == 2:
+        way_out = "To average its two triangles, pass (weights + weights.T) / 2."
+        refuse(backend, backend.asymmetry(weights, 1e-5)[0] > 0, f"weights is not symmetric. {way_out}")
+    weights, split = _square_weights(backend, weights, largest, n_rows=n_rows)
+    refuse(
+        backend,
+        split,
+        "weights of 0 cut the rows into unrelated sets. Give a positive weight to a pair that links them.",
+    )
+    return weights, largest
+
+
+@staged
+def _square_weights(backend: Backend, weights: Array, largest: Array, *, n_rows: int) -> tuple[Array, Array]:
+    xp = backend.xp
+    weights = backend.square_form(weights, n_rows, xp.where(largest > 0, largest, 1.0))
+    unlinked = MatrixStore(xp.astype(backend.constant(weights) == 0, weights.dtype))
+    return weights, xp.any(
+        spanning_tree(backend, unlinked, backend.full(n_rows, 0, weights.dtype), SQUARES).heights > 0
+    )
+
+
+@staged
+def _targets(
+    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
+) -> tuple[Array, Array]:
+    return distance_square(backend, x, unit, n_rows=n_rows, metric=metric, near_one=True)
+
+
+@staged
+def _start_squares(backend: Backend, targets: Array, weights: Array | None) -> Array:
+    xp, squares = backend.xp, targets * targets
+    if weights is None:
+        return squares
+    # An ignored distance must not shape the start either.
+    known, rows = weights > 0, backend.arange(targets.shape[0])
+    mean = xp.sum(xp.where(known, squares, 0.0)) / xp.sum(xp.astype(known, targets.dtype))
+    return xp.where(known | (rows == rows[:, None]), squares, mean)
+
+
+class _Majorizer:
+    """Guttman's transform, which never raises the stress."""
+
+    def __init__(self, backend: Backend, targets: Array, weights: Array | None) -> None:
+        xp, n_rows = backend.xp, targets.shape[0]
+
+        def squares(rows: Rows) -> tuple[Array]:
+            values = targets[rows, ...]
+            weighted = values if weights is None else values * weights[rows, ...]
+            return (xp.sum(xp.vecdot(values, weighted), dtype=backend.wide) / 2,)
+
+        self.backend, self.targets, self.weights = backend, targets, weights
+        self.total, self.inverse = backend.sum_rows(squares, n_rows, 2 * n_rows)[0], None
+        if weights is not None:
+            wide, rows = xp.astype(weights, backend.wide), backend.arange(n_rows)
+            degrees = xp.sum(wide, axis=1)
+            # Pulls add up to 0, so a constant makes the Laplacian invertible without changing its effect.
+            self.inverse = xp.linalg.inv(
+                xp.where(rows == rows[:, None], degrees, -wide) + xp.mean(degrees) / n_rows
+            )
+
+    def at(self, points: Array) -> _Layout:
+        pulls, errors = self.backend.stress_pulls(self.targets, self.weights, points)
+        return _Layout(points, pulls, self.backend.xp.sum(errors) / 2)
+
+    def improved(self, layout: _Layout) -> _Layout:
+        xp, pulls = self.backend.xp, layout.pulls
+        if self.inverse is None:
+            return self.at(pulls / pulls.shape[0])
+        return self.at(xp.astype(self.inverse @ xp.astype(pulls, self.inverse.dtype), pulls.dtype))
+
+    def outcome(self, layout: _Layout) -> tuple[Array, Array, Array]:
+        xp = self.backend.xp
+        relative = xp.sqrt(layout.stress / xp.where(self.total > 0, self.total, 1.0))
+        return layout.points, layout.stress, xp.astype(relative, layout.points.dtype)
+
+
+@staged
+def _majorize(
+    backend: Backend, targets: Array, weights: Array | None, start: Array, max_iter: int, tol: float
+) -> tuple[Array, ...]:
+    majorizer = _Majorizer(backend, targets, weights)
+
+    def improve(state: tuple[_Layout, Array, Array]) -> tuple[_Layout, Array, Array]:
+        report(backend, "Stress iterations", lambda: state[1], None)
+        layout = majorizer.improved(state[0])
+        converged = ((state[0].stress - layout.stress < tol * majorizer.total) & (tol > 0)) | (
+            layout.stress == 0
+        )
+        return layout, state[1] + 1, converged
+
+    state = (
+        majorizer.at(start),
+        backend.full((), 0, backend.index),
+        backend.full((), False, backend.xp.bool),
+    )
+    layout, n_iter, converged = backend.loop(lambda state: ~state[2] & (state[1] < max_iter), improve, state)
+    return *majorizer.outcome(layout), n_iter, converged
+
+
+def _repeated(
+    backend: Backend, targets: Array, weights: Array | None, start: Array, n_iter: Array, *, max_iter: int
+) -> tuple[Array, ...]:
+    """The same iterations, in a loop that has a gradient."""
+    majorizer = _Majorizer(backend, targets, weights)
+
+    def improve(number: Array, layout: _Layout) -> _Layout:
+        return backend.when(number[0] < n_iter, majorizer.improved, layout)
+
+    return majorizer.outcome(backend.repeat(max_iter, improve, majorizer.at(start), recompute=True))
