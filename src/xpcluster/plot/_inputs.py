@@ -1,0 +1,104 @@
+"""Check what the pictures are given, and bring it to the host."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from xpcluster._checks import check_count, check_finite, check_rows
+from xpcluster._cluster import ClusterResult
+from xpcluster._dispatch import running_on, to_host
+from xpcluster._labels import encode
+from xpcluster._names import Names, Naming, take_names
+from xpcluster._typing import ArrayLike
+from xpcluster.plot._colors import color_of
+
+Kind = TypeVar("Kind")
+
+
+class Grouping(NamedTuple):
+    """The group of each row, counted from 0, and the name and colour of each group."""
+
+    codes: np.ndarray
+    names: list[str]
+    colors: list[str]
+
+    def members(self) -> list[np.ndarray]:
+        return np.split(np.argsort(self.codes, kind="stable"), np.cumsum(np.bincount(self.codes))[:-1])
+
+
+def floats(values: ArrayLike) -> np.ndarray:
+    return to_host(values).astype(float)
+
+
+def expect(name: str, value: Any, kind: type[Kind], way_out: str) -> Kind:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}; got a {type(value).__name__}. {way_out}")
+    return value
+
+
+def fit_of(result: Any) -> Any:
+    return result.fit if isinstance(result, ClusterResult) else result
+
+
+def grouping(name: str, labels: Any, n_rows: int | None) -> Grouping:
+    """From labels of any kind, or a result that has them. Cluster numbers keep their own colours."""
+    labels = getattr(labels, "labels", labels)
+    with running_on(labels) as backend:
+        groups = encode(backend, name, labels, n_rows)
+    distinct = to_host(groups.names)
+    numbers = distinct.tolist() if distinct.dtype.kind in "iu" else range(len(distinct))
+    return Grouping(to_host(groups.codes), list(map(str, distinct.tolist())), list(map(color_of, numbers)))
+
+
+def row_names(names: Names, own: Sequence[str] | None, n_rows: int) -> Sequence[str] | None:
+    if names is None:
+        return own
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"names must be a list with a name for each row; got {names!r}.")
+    given = list(map(str, names))
+    if len(given) != n_rows:
+        raise ValueError(f"names must have one name for each of the {n_rows} rows; got {len(given)}.")
+    return given
+
+
+def table(x: ArrayLike, n_rows: int, fit: Any, names: Names = None) -> tuple[np.ndarray, Naming]:
+    """The rows that `fit` describes. Names that `x` lacks come from the fit."""
+    x, naming = take_names(x, names)
+    with running_on(x) as backend:
+        values = to_host(check_finite(backend, "x", check_rows(backend, "x", x)).values)
+    if len(values) != n_rows:
+        raise ValueError(f"x must hold the {n_rows} rows that were clustered; it has {len(values)}.")
+    columns = naming.columns or getattr(fit, "columns", None)
+    return values, Naming(
+        getattr(fit, "names", None) or naming.rows if names is None else naming.rows,
+        columns if columns and len(columns) == values.shape[1] else None,
+    )
+
+
+def column_names(columns: Sequence[str] | None, n_columns: int) -> Sequence[str]:
+    return columns or [f"column {j}" for j in range(n_columns)]
+
+
+def column_places(columns: Any, known: Sequence[str] | None, n_columns: int) -> list[int]:
+    """The places of columns given by name or number."""
+
+    def place(column: Any) -> int:
+        if not isinstance(column, str):
+            return check_count("columns", column, 0, n_columns - 1, "the last column of x")
+        if known is None or column not in known:
+            have = "x has no column names" if known is None else f"x has {', '.join(known[:20])}"
+            raise ValueError(f"columns names {column!r}, but {have}. Pass such names, or column numbers.")
+        return known.index(column)
+
+    if isinstance(columns, str) or not isinstance(columns, Iterable) or not (given := list(columns)):
+        raise TypeError(f"columns must be a list of column names or numbers; got {columns!r}.")
+    return list(map(place, given))
+
+
+def two_components(components: Any, n_components: int) -> list[int]:
+    if n_components < 2:
+        raise ValueError("A map needs 2 components, but the fit has 1. Fit it again with n_components=2.")
+    if np.shape(components) != (2,):
+        raise ValueError(f"components must be a pair of numbers, such as (0, 1); got {components!r}.")
+    return [check_count("components", j, 0, n_components - 1, "the last of the fit") for j in components]
