@@ -10,13 +10,14 @@ import threadpoolctl
 
 import xpcluster as xc
 
-ROWS = []
+ROWS, NOTES = [], []
 # Idle BLAS and OpenMP threads spin for a moment, which would slow whoever runs next.
-SETTLE_SECONDS = 0.25
+SETTLE_SECONDS = 0.15
 
 
 def pytest_addoption(parser):
     parser.addoption("--backends", default="numpy", help="comma-separated: numpy, jax, cupy")
+    parser.addoption("--worst-first", action="store_true", help="sort the table by ratio")
 
 
 def pytest_generate_tests(metafunc):
@@ -33,9 +34,9 @@ def synchronize(backend, result):
 
 
 def best_time(call, rounds):
-    """The result and the best of `rounds` warm calls. One that takes over 5 s needs no warming."""
+    """The result and the best of `rounds` warm calls. One that takes over 3 s needs no warming."""
     times = []
-    while len(times) <= rounds and sum(times[:1]) < 5:
+    while len(times) <= rounds and sum(times[:1]) < 3:
         result = None
         start = time.perf_counter()
         result = call()
@@ -57,7 +58,10 @@ class Race:
         except (ImportError, RuntimeError) as error:
             pytest.skip(str(error))
 
-    def run(self, ours, peers, *, agree, target=1.0, rounds=3):
+    def note(self, text):
+        NOTES.append(f"{self.name}: {text}")
+
+    def run(self, ours, peers, *, agree, target=1.0, rounds=3, has_target=("numpy",)):
         """Time `ours` and each of `peers`; ``agree(our_result, peer_result)`` asserts on the first peer."""
         time.sleep(SETTLE_SECONDS)
         result = self.benchmark.pedantic(
@@ -73,18 +77,25 @@ class Race:
             del expected
         peer, seconds = min(times, key=times.get), self.benchmark.stats.stats.min
         self.benchmark.extra_info.update(peers=times, target=target)
-        ROWS.append((self.name, seconds, peer, times[peer], target if self.backend == "numpy" else None))
+        ROWS.append((self.name, seconds, peer, times[peer], target if self.backend in has_target else None))
 
 
 @pytest.fixture
-def race(backend, benchmark, request):
-    return Race(backend, benchmark, request.node.name.removeprefix("test_"))
+def make_race(benchmark, request):
+    return lambda backend: Race(backend, benchmark, request.node.name.removeprefix("test_"))
+
+
+@pytest.fixture
+def race(make_race, backend):
+    return make_race(backend)
 
 
 def pytest_terminal_summary(terminalreporter):
+    write = terminalreporter.write_line
+    for note in NOTES:
+        write(note)
     if not ROWS:
         return
-    write = terminalreporter.write_line
     versions = ", ".join(
         f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "numba", "scikit-learn")
     )
@@ -92,7 +103,8 @@ def pytest_terminal_summary(terminalreporter):
     write(f"\nPython {platform.python_version()}, {versions}; BLAS kernels: {', '.join(sorted(blas))}")
     xc.show_backends()
     write("\n| Job | xpcluster | Fastest peer | Ratio | Target |\n| --- | --- | --- | --- | --- |")
-    for name, seconds, peer, peer_seconds, target in ROWS:
+    ranked = terminalreporter.config.getoption("worst_first")
+    for name, seconds, peer, peer_seconds, target in sorted(ROWS, key=lambda row: ranked and row[3] / row[1]):
         ratio = peer_seconds / seconds
         missed = target is not None and ratio < target and (seconds >= 0.005 or target > 1)
         verdict = "" if target is None else f"{target:g}x" + (" MISSED" if missed else "")

@@ -1,9 +1,13 @@
 """The specialists to beat, and what it means to agree with them."""
 
 import importlib.util
+import shutil
+import subprocess
+from typing import NamedTuple
 
 import fastcluster
 import numpy as np
+import pytest
 import quitefastmst
 from sklearn.cluster import KMeans
 
@@ -58,3 +62,27 @@ def same_heights(tree, heights):
     # In float32 a close call may fall the other way, and so change the merges above it.
     off = np.abs(ours - theirs) > (1e-2 if single else 1e-9) * theirs + 1e-7 * theirs[-1] * single + 1e-14
     assert off.mean() <= (0.02 if single else 0)
+
+
+class FromR(NamedTuple):
+    values: np.ndarray
+    own_seconds: float
+
+
+def in_r(x, call, values):
+    """A peer that times `call` inside R, on the matrix x, and gives back `values` of its result `fit`."""
+    if not shutil.which("Rscript"):
+        pytest.skip("R is not installed; Debian has r-base-core and r-cran-cluster")
+    script = f"""library(cluster); x <- as.matrix(read.table("stdin")); set.seed(1)
+        seconds <- system.time(fit <- suppressWarnings({call}))[["elapsed"]]
+        cat(format(c(seconds, {values}), digits = 17))"""
+    table = "\n".join(" ".join(map(repr, row)) for row in x.tolist())
+
+    def run():
+        done = subprocess.run(
+            ["Rscript", "-e", script], input=table, capture_output=True, text=True, check=True
+        )
+        numbers = np.array(done.stdout.split(), float)
+        return FromR(numbers[1:], numbers[0])
+
+    return run

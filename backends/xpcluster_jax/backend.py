@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xpcluster._primitives import Backend
+from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import BlockFunction, Function, Rows, State, add_parts
 from xpcluster._typing import Array, DType
 from xpcluster_jax.smooth import SMOOTH
@@ -35,16 +35,18 @@ def _with_gradient(recipe: Any, values: Any, arrays: Any) -> Any:
     return values
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _tangents(recipe: Any, arrays: Any, tangents: Any) -> Any:
-    smooth, backend, static = recipe
-    with backend.scope():
-        return jax.jvp(functools.partial(smooth, backend, **dict(static)), arrays, tangents)[1]
+@staged
+def _smoothly(backend: Backend, arrays: Any, *, smooth: Callable[..., Any], static: Any) -> Any:
+    return smooth(backend, *arrays, **dict(static))
 
 
 @_with_gradient.defjvp
 def _with_gradient_jvp(recipe: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    values, found = _with_gradient(recipe, *primals), _tangents(recipe, primals[1], tangents[1])
+    (smooth, backend, static), values = recipe, _with_gradient(recipe, *primals)
+    with backend.scope():
+        found = jax.jvp(
+            functools.partial(_smoothly, backend, smooth=smooth, static=static), primals[1:], tangents[1:]
+        )[1]
     return values, jax.tree.unflatten(jax.tree.structure(values), jax.tree.leaves(found))
 
 
@@ -59,6 +61,14 @@ class JaxBackend(Backend):
 
     def describe(self) -> str:
         return f"jitted steps on {self.home.platform}, x64 {'on' if self.x64 else 'off'}"
+
+    def for_rows_of(self, x: Array) -> Any:
+        from xpcluster_jax.sharded import for_mesh
+
+        return for_mesh(self, x)
+
+    def contiguous(self, x: Array) -> Array:
+        return x
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")  # A GPU's default, TF32, would void the error bounds.

@@ -75,7 +75,7 @@ class KMeansResult(Named):
         with running_on(self.centers, y=y) as backend:
             check_finite(backend, "centers", self.centers)
             xp, y = backend.xp, check_rows(backend, "y", y, n_columns=self.centers.shape[1])
-            backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape))
+            backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape)).for_rows_of(y)
             y, centers = (
                 xp.astype(part, xp.result_type(y, self.centers), copy=False) for part in (y, self.centers)
             )
@@ -167,7 +167,7 @@ def kmeans(
         measure, seed = mean_metric(metric), check_seed(backend, seed)
         centers = None if isinstance(init, str) else _check_centers(backend, init, n_clusters, x, measure)
         n_init = check_starts(n_init, centers is not None) or count_starts(n_rows, n_columns, n_clusters)
-        backend = backend.for_work(n_init * n_rows * n_clusters * n_columns)
+        backend = backend.for_work(n_init * n_rows * n_clusters * n_columns).for_rows_of(x)
         rows, centers, unit = in_working_units(backend, "x", x, centers, measure)
         weights, weight_unit = None, backend.full((), 1, backend.wide)
         if sample_weight is not None:

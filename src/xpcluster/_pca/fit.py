@@ -77,7 +77,7 @@ class PCAResult(Named):
         y = same_columns("y", y, self.columns)
         with running_on(self.components, y=y) as backend:
             y = check_rows(backend, "y", y, n_columns=self.components.shape[1])
-            backend = backend.for_work(math.prod(y.shape) / 4)
+            backend = backend.for_work(math.prod(y.shape) / 4).for_rows_of(y)
             check_finite(backend, "y", y)
             y = backend.xp.astype(y, backend.xp.result_type(y, self.components), copy=False)
             return _project(backend, Data(y, self._standardizer), self.components, self._gains, None)[0]
@@ -208,7 +208,9 @@ def pca(
             check_flag("whiten", whiten),
         )
         choose("solver", solver, SOLVERS)
-        return fit_pca(backend.for_work(math.prod(x.shape) / 4), x, count, center, scale, whiten, solver)
+        return fit_pca(
+            backend.for_work(math.prod(x.shape) / 4).for_rows_of(x), x, count, center, scale, whiten, solver
+        )
 
 
 def fit_pca(

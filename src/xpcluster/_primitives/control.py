@@ -67,6 +67,10 @@ class Control:
         """The backend to run a job of about this many arithmetic operations."""
         return self
 
+    def for_rows_of(self, x: Array) -> Self:
+        """The backend for an algorithm that only reduces over the rows of `x`, wherever those lie."""
+        return self
+
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Local library settings under which the algorithms run."""
         # Masked lanes may divide by zero or overflow; their values are never used.
