@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from xpcluster._cli import delimited
+from xpcluster._cli import body, delimited
 from xpcluster._cli.reading import read_table
 from xpcluster._cli.table import ReadOptions
 
@@ -144,6 +144,8 @@ def test_broken_or_ambiguous_files_name_the_place(read, text, message):
         ("z,,,", "row 102, column 'x': the cell is empty"),
         ("z,1,inf,", "row 102, column 'y': 'inf'"),
         ('z,"1,234",2,', "row 102, column 'x': '1,234' .*--decimal"),
+        ("z,+-5,2,", "row 102, column 'x': '[+]-5'"),
+        ("z,1,1_2,", "row 102, column 'y': '1_2'"),
         ("z,1,2", "row 102, .* has 3 cells"),
         ("z,1,2,,4", "row 102, .* has 5 cells"),
         ("z,1,2,3", "row 2, column 'late': the cell is empty.* row 102"),
@@ -162,6 +164,61 @@ def test_text_columns_are_left_out_and_listed(read):
     assert "columns left out: 'colour', 'sold', 'notes'" in table.notes
 
 
+WIDE = 'name,a,"b,c",kind,d,e\nu,1,2,p,3,4\nv,5,6,007,7,oops\nw,8,9,q,10,11\n'
+
+
+@pytest.mark.parametrize(
+    ("columns", "titles", "first_row"),
+    [
+        (("d,a",), ["d", "a"], [3, 1]),
+        (("b,c", "5"), ["b,c", "d"], [2, 3]),
+        (("a:3",), ["a", "b,c"], [1, 2]),
+    ],
+)
+def test_columns_are_picked_by_name_number_or_range(read, columns, titles, first_row):
+    table = read(WIDE, columns=columns, truth="kind")
+    assert (table.columns, table.values[0].tolist()) == (titles, first_row)
+    assert (table.names, table.truth) == (["u", "v", "w"], ["p", "007", "q"])
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("g,x\n1,5\n2,6\n", ["1", "2"]),
+        ("g,id,x\n1,a,5\n2,b,6\n", ["a", "b"]),
+        ("x,g\n5,1\n6,2\n", ["1", "2"]),
+    ],
+)
+def test_known_groups_are_neither_measurements_nor_names(read, text, names):
+    table = read(text, truth="g")
+    assert (table.names, table.truth, table.values.tolist()) == (names, ["1", "2"], [[5], [6]])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (WIDE, {"columns": ("z",)}, "no column 'z'.* 1 to 6 or one of 'name', 'a'"),
+        (WIDE, {"columns": ("kind",)}, "row 2, column 'kind': 'p' is not"),
+        (WIDE, {"columns": ("a",), "truth": "a"}, "both --truth and --columns"),
+        (WIDE, {"sheet": "one"}, "--sheet does not apply"),
+        ("x,x\n1,2\n", {"truth": "x"}, "several columns"),
+        ("x,g\n1,a\n2,\n", {"truth": "g"}, "row 3, column 'g': the cell is empty"),
+        ("x,y\n1,\n,2\n", {"drop_missing": True}, "leaves no rows"),
+        (EUROPEAN.replace(";7;", ";7.5;"), {"drop_missing": True}, "'7.5' .*--decimal"),
+    ],
+)
+def test_impossible_choices_are_refused(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+
+
+@pytest.mark.parametrize("row", [",4,a", "NA,4,a", "oops,4,a", "inf,4,a", "3,4,", ",,a"])
+def test_dropped_rows_are_counted_and_the_rest_keep_their_numbers(read, row):
+    table = read(f"x,y,g\n1,2,a\n,,\n{row}\n5,6,b\n", truth="g", drop_missing=True)
+    assert (table.names, table.truth, table.values.tolist()) == (["1", "3"], ["a", "b"], [[1, 2], [5, 6]])
+    assert "rows left out for missing values: 1 of 3" in table.notes
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -178,11 +235,11 @@ def test_doubtful_tables_warn(read, text, message):
 @pytest.mark.parametrize(("sep", "decimal", "end"), [(",", ".", "\n"), (";", ",", "\r\n"), (" ", ".", "\n")])
 def test_large_files_are_read_exactly_and_not_row_by_row(tmp_path, monkeypatch, sep, decimal, end):
     values = np.random.default_rng(0).normal(size=(12_000, 5))
-    names = [f"row {row}" for row in range(len(values))]
+    names = [f"row +-{row}_1" for row in range(len(values))]
     text = pd.DataFrame(values, names, list("abcde")).to_csv(sep=sep, decimal=decimal, lineterminator=end)
     (tmp_path / "large.csv").write_bytes(f"\ufeffTitle{end}{end}{text}{sep * 5}{end}{end}".encode())
-    converted, numbers = [], delimited._numbers
-    monkeypatch.setattr(delimited, "_numbers", lambda *row: converted.append(row) or numbers(*row))
+    converted, numbers = [], body._numbers
+    monkeypatch.setattr(body, "_numbers", lambda *row: converted.append(row) or numbers(*row))
     table = read_table(tmp_path / "large.csv", ReadOptions())
     np.testing.assert_array_equal(table.values, values)
     assert table.names == names
@@ -206,10 +263,10 @@ def test_other_encodings_are_refused(tmp_path, encoding):
         read_table(tmp_path / "t.csv", ReadOptions())
 
 
-def read_array(tmp_path, array):
+def read_array(tmp_path, array, **options):
     with (tmp_path / "t.NPY").open("wb") as file:
         np.save(file, array)
-    return read_table(tmp_path / "t.NPY", ReadOptions())
+    return read_table(tmp_path / "t.NPY", ReadOptions(**options))
 
 
 @pytest.mark.parametrize(("saved", "loaded"), [("f8", "f8"), ("f4", "f4"), (">f8", "f8"), ("i2", "f8")])
@@ -230,3 +287,9 @@ def test_npy_keeps_its_precision(tmp_path, saved, loaded):
 def test_npy_must_hold_finite_rows(tmp_path, array, message):
     with pytest.raises(ValueError, match=message):
         read_array(tmp_path, array)
+
+
+def test_npy_takes_the_options_for_columns_and_rows(tmp_path):
+    array = np.array([[1, np.nan, 2, 0], [np.nan, 0, 4, 1], [5, 0, 6, 1]])
+    table = read_array(tmp_path, array, columns=("3,1",), truth="4", drop_missing=True)
+    assert (table.names, table.truth, table.values.tolist()) == (["1", "3"], ["0", "1"], [[2, 1], [6, 5]])

@@ -1,103 +1,70 @@
-"""The analysis behind `xpcluster analyze`: check the settings, cluster a table, summarize."""
+"""The analysis behind `xpcluster analyze`."""
 
-import os
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_jax_array
 
 import xpcluster as xc
-from xpcluster._kmeans.fit import MEAN_METRICS
-from xpcluster._linkage import METHODS
-from xpcluster._metrics import METRICS
+from xpcluster._dispatch import to_host
+from xpcluster._methods import Recipe
+from xpcluster._metrics import is_precomputed
+from xpcluster._names import Naming
 
-from .table import Table
-
-METHOD_NAMES = ["kmeans", *METHODS]
-METRIC_NAMES = list(dict.fromkeys([*METRICS, "precomputed"]))
-BACKEND_NAMES = ["auto", "numpy", "cupy", "jax"]
-
-
-@dataclass(frozen=True)
-class Settings:
-    n_clusters: int
-    method: str
-    metric: str
-    scale: bool
-    backend: str
-    seed: int
-    p: float | None
-    beta: float | None
-
-    def __post_init__(self) -> None:
-        _check_choice("--method", self.method, METHOD_NAMES)
-        _check_choice("--metric", self.metric, METRIC_NAMES)
-        _check_choice("--backend", self.backend, BACKEND_NAMES)
-        if self.method == "kmeans":
-            _check_choice("--metric of kmeans", self.metric, MEAN_METRICS)
-        if self.n_clusters < 1:
-            raise ValueError(f"-k must be at least 1, not {self.n_clusters}.")
-        if self.seed < 0:
-            raise ValueError(f"--seed must be at least 0, not {self.seed}.")
-        if self.p is not None and self.metric != "minkowski":
-            raise ValueError("--p applies to --metric minkowski only.")
-        if self.beta is not None and self.method != "flexible":
-            raise ValueError("--beta applies to --method flexible only.")
-        if self.scale and self.metric == "precomputed":
-            raise ValueError("--scale applies to measurements, not to --metric precomputed.")
+from . import progress
+from .inputs import Data, Input
 
 
 @dataclass(frozen=True)
 class Analysis:
-    fit: object
+    source: Input
+    recipe: Recipe
+    max_clusters: int
+    data: Data
+    result: xc.ClusterResult
     labels: np.ndarray
-    backend: str
+    comparison: xc.Comparison | None
+
+    @property
+    def has_measurements(self) -> bool:
+        return not is_precomputed(self.recipe.metric)
+
+    @property
+    def map_axes(self) -> list[str]:
+        return ["Dim1", "Dim2"] if self.result.map_variance is None else ["PC1", "PC2"]
+
+    @property
+    def advice(self) -> str | None:
+        if self.result.gap is None:
+            return None
+        if self.result.n_clusters == self.max_clusters:
+            return "k is the largest that was tried. Raise --max-clusters to look further."
+        if self.result.n_clusters == 1:
+            return "The gap statistic finds no clear clusters. Give -k to split the rows anyway."
+        return None
+
+    def summary(self) -> list[str]:
+        parts = [part for part in (self.result, self.advice, self.comparison) if part is not None]
+        return self.data.summary("\n\n".join(map(str, parts)))
 
 
-def _check_choice(option: str, value: str, valid: Collection[str]) -> None:
-    if value not in valid:
-        raise ValueError(f"{option} must be one of {', '.join(valid)}; not {value!r}.")
-
-
-def start_backend(backend: str) -> None:
-    """Load the array library, so that a missing one is reported before a large file is read."""
-    if backend == "jax":
-        os.environ["JAX_ENABLE_X64"] = "1"  # JAX reads this on import.
-    xc.asarray(np.zeros(1), backend)
-
-
-def cluster_table(table: Table, settings: Settings) -> Analysis:
-    n_rows, n_columns = table.values.shape
-    if settings.n_clusters > n_rows:
-        raise ValueError(f"-k must be at most the number of rows, {n_rows}, not {settings.n_clusters}.")
-    if settings.metric == "precomputed" and n_rows != n_columns:
-        raise ValueError(f"--metric precomputed needs a square table, not {n_rows} x {n_columns} numbers.")
-    x = xc.asarray(table.values, settings.backend)
-    if settings.scale:
-        x = xc.scale(x)
-    fit: Any
-    if settings.method == "kmeans":
-        fit = xc.kmeans(x, settings.n_clusters, metric=settings.metric, seed=settings.seed)
-        labels = fit.labels
-    else:
-        given = {"p": settings.p, "beta": settings.beta}
-        parameters: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        fit = xc.linkage(x, settings.method, metric=settings.metric, **parameters)
-        labels = fit.cut(settings.n_clusters)
-    backend = "cupy" if is_cupy_array(x) else "jax" if is_jax_array(x) else "numpy"
-    return Analysis(fit, xc.asarray(labels, "numpy"), backend)
-
-
-def summarize(table: Table, settings: Settings, analysis: Analysis) -> list[str]:
-    sizes = np.bincount(analysis.labels, minlength=settings.n_clusters)
-    return [
-        *(f"  {note}" for note in table.notes),
-        f"  {'columns scaled to z-scores' if settings.scale else 'not scaled'}",
-        "",
-        str(analysis.fit),
-        "",
-        f"Cluster sizes: {', '.join(map(str, sizes))}",
-        f"Backend: {analysis.backend}",
-    ]
+def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clusters: int) -> Analysis:
+    if n_clusters is None and is_precomputed(recipe.metric):
+        raise ValueError("Choosing k needs measurements. With --metric precomputed, give -k.")
+    data = source.load(recipe.metric)
+    table = data.table
+    if len(table.names) < 2:
+        raise ValueError(f"{source.path} has one row of numbers, and clustering needs at least two.")
+    if n_clusters is not None and n_clusters > len(table.names):
+        raise ValueError(f"-k must be at most the number of rows, {len(table.names)}, not {n_clusters}.")
+    result = xc.cluster(
+        data.x,
+        n_clusters,
+        **recipe._asdict(),
+        scale=source.scale,
+        max_clusters=max_clusters,
+        progress=progress.wanted(),
+    )
+    result = Naming(tuple(table.names), tuple(table.columns)).attach(result)
+    labels = to_host(result.labels)
+    comparison = None if table.truth is None else xc.compare(labels, table.truth)
+    return Analysis(source, recipe, max_clusters, data, result, labels, comparison)

@@ -1,4 +1,4 @@
-"""Tell numbers from text in the cells of a delimited file."""
+"""Tell numbers from text in the cells of a table."""
 
 import math
 import re
@@ -36,6 +36,12 @@ def is_number_like(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return cell not in MISSING and not is_number_like(cell)
+
+
+def holds_numbers(cells: list[str]) -> bool:
+    """By majority, so that a stray word becomes an error and does not turn the column into text."""
+    present = [cell for cell in cells if cell not in MISSING]
+    return any(cells) and 2 * sum(map(is_number_like, present)) >= len(present)
 
 
 def parse_number(cell: str, decimal: str | None) -> float | None:

@@ -1,82 +1,161 @@
-"""The subcommands and their options."""
+"""The subcommands."""
 
-from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from .analysis import (
-    BACKEND_NAMES,
-    METHOD_NAMES,
-    METRIC_NAMES,
-    Settings,
-    cluster_table,
-    start_backend,
-    summarize,
-)
-from .output import check_destination, write_labels
-from .reading import read_table
-from .rows import SEPARATORS
-from .table import ReadOptions
+import xpcluster as xc
+from xpcluster._dispatch import to_host
+from xpcluster._linkage.methods import DEFAULT_BETA
+from xpcluster._methods import METHODS, Recipe
+from xpcluster._metrics import find_metric, is_precomputed
+from xpcluster._names import numbered
 
-DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+from .analysis import run_analysis
+from .inputs import Input
+from .options import Metric, Out, Power, RowMetric, reads_table
+from .output import Destination, write_table, write_text
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-# Options of any subcommand that reads a table.
-TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or .npy file; rows are observations.")]
-Separator = Annotated[str | None, Option(help=f"{', '.join(SEPARATORS)} or a character. Default: guessed.")]
-Decimal = Annotated[str | None, Option(help="Decimal mark: point or comma. Default: guessed.")]
-Header = Annotated[bool | None, Option(help="Whether the first row names the columns. Default: guessed.")]
-Names = Annotated[bool | None, Option(help="Whether the first column names the rows. Default: guessed.")]
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"xpcluster {xc.__version__}")
+        raise typer.Exit
 
 
-@app.callback()
-def xpcluster() -> None:
+@app.callback(epilog="Example: xpcluster analyze wine.csv --scale --out results")
+def xpcluster(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Exact, fast clustering on NumPy, CuPy and JAX."""
 
 
-@app.command()
+@app.command(epilog="Example: xpcluster analyze wine.csv --scale --truth cultivar --out results")
+@reads_table
 def analyze(
-    path: TablePath,
-    n_clusters: Annotated[int, Option("-k", help="Number of clusters.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Folder for labels.csv; made if missing.")],
-    method: Annotated[str, Option(help=f"{', '.join(METHOD_NAMES)}.")] = "ward",
-    metric: Annotated[str, Option(help=f"{', '.join(METRIC_NAMES)}.")] = "euclidean",
-    scale: Annotated[bool, Option("--scale", help="Turn each column into z-scores first.")] = False,
-    backend: Annotated[str, Option(help=f"{', '.join(BACKEND_NAMES)}.")] = "auto",
-    seed: Annotated[int, Option(help="Seed of the k-means starts.")] = 0,
-    p: Annotated[float | None, Option("--p", help="Power of the minkowski metric. Default: 2.")] = None,
-    beta: Annotated[float | None, Option(help="Beta of the flexible method. Default: -0.25.")] = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
-    names: Names = None,
+    source: Input,
+    context: typer.Context,
+    out: Out,
+    n_clusters: Annotated[
+        int | None, Option("-k", metavar="N", help="Number of clusters. Default: by the gap statistic.")
+    ] = None,
+    max_clusters: Annotated[int, Option(metavar="N", help="The most clusters to try without -k.")] = 10,
+    method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(METHODS)}.")] = "ward",
+    metric: Metric = "euclidean",
+    p: Power = 2,
+    beta: Annotated[float, Option(metavar="B", help="Beta of the flexible method.")] = DEFAULT_BETA,
+    seed: Annotated[int, Option(metavar="N", help="Seed of random starts and samples.")] = 0,
+    report: Annotated[bool, Option(help="Whether to draw the pictures and write report.html.")] = True,
 ) -> None:
-    """Cluster the rows of a table and write DIR/labels.csv."""
-    settings = Settings(n_clusters, method, metric, scale, backend, seed, p, beta)
-    options = _read_options(separator, decimal, header, names)
-    labels_path = out / "labels.csv"
-    check_destination(labels_path, path)
-    start_backend(backend)
-    table = read_table(path, options)
-    analysis = cluster_table(table, settings)
-    summary = summarize(table, settings, analysis)
-    write_labels(labels_path, table.names, analysis.labels.tolist())
-    n_rows, n_columns = table.values.shape
-    print(f"Read {path}: {n_rows} x {n_columns} numbers", *summary, f"Wrote {labels_path}", sep="\n")
+    """Cluster the rows of a table, and write a report.
+
+    Writes labels.csv, map.csv, report.html and, if the method builds a tree, tree.nwk.
+    """
+    recipe = Recipe(method, metric, p, beta, seed)
+    recipe.check()
+    _check_least(1, {"-k": n_clusters, "--max-clusters": max_clusters})
+    _check_least(0, {"--seed": seed})
+    destination = Destination(out, ["labels.csv", "map.csv", "tree.nwk", "report.html"], source.path)
+    analysis = run_analysis(source, recipe, n_clusters, max_clusters)
+    names, result = analysis.data.table.names, analysis.result
+    with destination.replacing(analysis.summary()) as folder:
+        write_table(folder / "labels.csv", ["name", "cluster"], names, analysis.labels[:, None])
+        write_table(folder / "map.csv", ["name", *analysis.map_axes], names, to_host(result.map))
+        if isinstance(result.fit, xc.Tree):
+            write_text(folder / "tree.nwk", result.fit.to_newick() + "\n")
+        if report:
+            from .report import render_report
+
+            write_text(folder / "report.html", render_report(analysis, arguments=context.obj))
 
 
-def _read_options(
-    separator: str | None, decimal: str | None, header: bool | None, names: bool | None
-) -> ReadOptions:
-    if separator is not None:
-        separator = "\t" if separator == r"\t" else SEPARATORS.get(separator, separator)
-        if len(separator) != 1 or separator in '"\r\n':
-            raise ValueError(f"--separator must be {', '.join(SEPARATORS)} or one character, not a quote.")
-    if decimal is not None and decimal not in DECIMAL_MARKS:
-        raise ValueError(f"--decimal must be point or comma, not {decimal!r}.")
-    return ReadOptions(separator, DECIMAL_MARKS[decimal] if decimal else None, header, names)
+@app.command()
+@reads_table
+def distances(source: Input, out: Out, metric: RowMetric = "euclidean", p: Power = 2) -> None:
+    """Compute the distance between each pair of rows.
+
+    Writes distances.csv, a square table that --metric precomputed reads.
+    """
+    find_metric(metric, p, 1)
+    destination = Destination(out, ["distances.csv"], source.path)
+    data = source.load()
+    matrix = to_host(xc.pairwise_distances(xc.scale(data.x) if source.scale else data.x, metric=metric, p=p))
+    names = data.table.names
+    with destination.replacing(data.summary(f"Distances ({metric}) between {len(names):,} rows")) as folder:
+        # An empty corner marks the header and the names as such, even if they are numbers.
+        write_table(folder / "distances.csv", ["", *names], names, matrix)
+
+
+@app.command()
+@reads_table
+def pca(
+    source: Input,
+    out: Out,
+    n_components: Annotated[
+        int | None, Option("--components", "-k", metavar="N", help="Components to keep. Default: all.")
+    ] = None,
+) -> None:
+    """Find the principal components.
+
+    Writes pca_scores.csv, pca_loadings.csv and pca_variance.csv.
+    """
+    _check_least(1, {"--components": n_components})
+    destination = Destination(out, ["pca_scores.csv", "pca_loadings.csv", "pca_variance.csv"], source.path)
+    data = source.load()
+    fit = xc.pca(data.x, n_components, scale=source.scale)
+    axes, table = numbered("PC", fit.sdev.shape[0]), data.table
+    importance = np.column_stack([to_host(column) for column in fit.summary()])
+    with destination.replacing(data.summary(fit)) as folder:
+        write_table(folder / "pca_scores.csv", ["name", *axes], table.names, to_host(fit.scores))
+        write_table(folder / "pca_loadings.csv", ["column", *axes], table.columns, to_host(fit.components).T)
+        write_table(
+            folder / "pca_variance.csv", ["component", "sdev", "share", "cumulative"], axes, importance
+        )
+
+
+@app.command()
+@reads_table
+def mds(
+    source: Input,
+    out: Out,
+    n_components: Annotated[int, Option("--components", "-k", metavar="N", help="Dimensions.")] = 2,
+    metric: Metric = "euclidean",
+    p: Power = 2,
+) -> None:
+    """Map the rows by classical multidimensional scaling.
+
+    Writes mds.csv.
+    """
+    _check_least(1, {"--components": n_components})
+    if not is_precomputed(metric):
+        find_metric(metric, p, 1)
+    destination = Destination(out, ["mds.csv"], source.path)
+    data = source.load(metric)
+    fit = xc.mds(xc.scale(data.x) if source.scale else data.x, n_components, metric=metric, p=p)
+    with destination.replacing(data.summary(fit)) as folder:
+        header = ["name", *numbered("Dim", n_components)]
+        write_table(folder / "mds.csv", header, data.table.names, to_host(fit.points))
+
+
+@app.command()
+def backends() -> None:
+    """Show which backends and kernels are usable."""
+    xc.show_backends()
+
+
+def _check_least(least: int, options: dict[str, int | None]) -> None:
+    for option, value in options.items():
+        if value is not None and value < least:
+            raise ValueError(f"{option} must be at least {least}, not {value}.")

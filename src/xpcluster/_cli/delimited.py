@@ -1,160 +1,103 @@
-"""Read CSV and its kin.
+"""Read CSV and its kin: large, regular files with DuckDB, and the rest row by row, to the same result."""
 
-`_read_by_row` defines the result and words every error. DuckDB reads large, regular files to the same
-result, and hands back any file that it cannot read without a doubt.
-"""
-
-import glob
-import math
-import warnings
-from array import array
+import mmap
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
-from .cells import is_number_like, parse_number
+from .body import Body, as_table, read_rows
+from .cells import guess_decimal
+from .columns import NO_NUMBERS
 from .layout import Layout, guess_layout
-from .rows import Row, open_text, split_rows
-from .table import ReadOptions, Table, row_numbers
+from .rows import SEPARATORS, Row, column_cells, guess_separator, open_text, split_rows
+from .table import ReadOptions, Table
 
 SAMPLE_LINES = 30  # The layout is guessed from this many lines, then this many characters more.
 SAMPLE_CHARACTERS = 100_000
 BULK_MIN_BYTES = 1_000_000
 BULK_MAX_COLUMNS = 2_000  # Beyond this, DuckDB's cost per column outweighs its speed.
 
-Body = tuple[np.ndarray, list[str]]  # Values and names; no names if the file has none.
-
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
+    options.refuse("a text file", "sheet")
     with open_text(path) as file:
         sample = [file.readline() for _ in range(SAMPLE_LINES)] + file.readlines(SAMPLE_CHARACTERS)
-    layout = guess_layout(sample, options)
-    large = path.stat().st_size >= BULK_MIN_BYTES and layout.width <= BULK_MAX_COLUMNS
-    values, names = (large and _read_in_bulk(path, layout)) or _read_by_row(path, layout)
-    for doubt in _doubts(values, layout, options):
-        warnings.warn(doubt, stacklevel=1)
-    return Table(values, names or row_numbers(len(values)), layout.describe())
+    separator = options.separator or guess_separator(sample)
+    layout = _guess_layout(list(split_rows(sample, separator, strict=False)), separator, options)
+    body = None
+    if path.stat().st_size >= BULK_MIN_BYTES and layout.columns.width <= BULK_MAX_COLUMNS:
+        body = _read_in_bulk(path, separator, layout, options.drop_missing)
+    body = body or read_rows(_body_rows(path, separator, layout), layout, options.drop_missing)
+    name = next((name for name, mark in SEPARATORS.items() if mark == separator), repr(separator))
+    form = f"{name}-separated, decimal {'comma' if layout.decimal == ',' else 'point'}"
+    return as_table(body, layout, form, options)
 
 
-def _doubts(values: np.ndarray, layout: Layout, options: ReadOptions) -> Iterator[str]:
-    """What was read as written, but may not be what the user means."""
-    for column in layout.mixed_columns:
-        yield f"column {layout.label(column)} holds some numbers but mostly text, so it is left out."
-    if len(values) < 5 or values.shape[1] < 2:
-        return
-    if options.names is None and layout.name_column is None and np.all(np.diff(values[:, 0]) == 1):
-        yield (
-            f"column {layout.label(layout.number_columns[0])} counts the rows, yet is used as a measurement. "
-            "Give --names if it holds the names, or --no-names if it is a measurement."
-        )
-    if values[-1].all() and np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-3, atol=0):
-        yield "the last row is the sum of the others. If it is a row of totals, delete it."
+def _guess_layout(rows: list[Row], separator: str, options: ReadOptions) -> Layout:
+    try:
+        layout = guess_layout(rows, options, commas_guessed=separator == "," and not options.separator)
+    except ValueError as error:
+        if str(error) == NO_NUMBERS:
+            raise ValueError(f"{error} If the cells were split wrongly, give --separator.") from None
+        raise
+    body = [row for row in rows if row.line >= layout.first_line]
+    lines = [row.line for row in body]
+    cells = (pair for c in layout.columns.numbers for pair in zip(lines, column_cells(body, c), strict=True))
+    return replace(layout, decimal=options.decimal or guess_decimal(cells, separator))
 
 
-def _read_by_row(path: Path, layout: Layout, limit: int | None = None) -> Body:
-    values, names = array("d"), []
-    for row in islice(_body_rows(path, layout), limit):
-        _check_cells(row, layout)
-        values.extend(_numbers(row, layout))
-        if layout.name_column is not None:
-            names.append(row.cells[layout.name_column])
-    return np.frombuffer(values).reshape(-1, len(layout.number_columns)), names
-
-
-def _body_rows(path: Path, layout: Layout) -> Iterator[Row]:
+def _body_rows(path: Path, separator: str, layout: Layout) -> Iterator[Row]:
     with open_text(path) as file:
         lines = ("\n" if line < layout.first_line else text for line, text in enumerate(file, 1))
-        yield from split_rows(lines, layout.separator, strict=True)
+        yield from split_rows(lines, separator, strict=True)
 
 
-def _check_cells(row: Row, layout: Layout) -> None:
-    if len(row.cells) < layout.width or any(row.cells[layout.width :]):
-        raise ValueError(
-            f"row {row.line}, which starts with {row.cells[0][:40]!r}, has {row.extent} "
-            f"cell{'s' * (row.extent != 1)}, but the table has {layout.width} columns."
-        )
-    for column in layout.empty_columns:
-        if is_number_like(row.cells[column]):
-            raise ValueError(
-                f"row {layout.first_line}, column {layout.label(column)}: the cell is empty, "
-                f"but the column has a number in row {row.line}."
-            )
+def _read_in_bulk(path: Path, separator: str, layout: Layout, drop_missing: bool) -> Body | None:
+    import duckdb
 
+    from .bulk import body_of
 
-def _numbers(row: Row, layout: Layout) -> list[float]:
-    cells = [row.cells[column] for column in layout.number_columns]
-    # Plain spellings convert a whole row at once.
-    joined = "\0".join(cells)
-    if layout.decimal != "," or "." not in joined:
-        try:
-            numbers = list(map(float, joined.replace(layout.decimal or ".", ".").split("\0")))
-            if len(numbers) == len(cells) and math.isfinite(sum(numbers)):
-                return numbers
-        except ValueError:
-            pass
-    return [_number(row, column, layout) for column in layout.number_columns]
-
-
-def _number(row: Row, column: int, layout: Layout) -> float:
-    cell = row.cells[column]
-    number = parse_number(cell, layout.decimal)
-    if number is not None:
-        return number
-    problem = f"{cell[:40]!r} is not a finite number." if cell else "the cell is empty."
-    if parse_number(cell, "." if layout.decimal == "," else ",") is not None:
-        problem += " If the decimal mark was guessed wrongly, give --decimal."
-    elif column == 0 and cell:
-        problem += " If this column holds the names, give --names."
-    if row.line == layout.first_line and layout.header is None:
-        problem += " If this row is the header, give --header."
-    raise ValueError(f"row {row.line}, column {layout.label(column)}: {problem}")
-
-
-def _read_in_bulk(path: Path, layout: Layout) -> Body | None:
-    head_values, head_names = _read_by_row(path, layout, limit=SAMPLE_LINES)
+    head = read_rows(islice(_body_rows(path, separator, layout), SAMPLE_LINES), layout, drop_missing)
     try:
-        columns = _fetch_columns(path, layout)
+        arrays = _fetch_columns(path, separator, layout)
     except duckdb.Error:
         return None
-    numbers = [columns[column] for column in layout.number_columns]
-    if any(np.ma.is_masked(column) for column in numbers):
+    if arrays is None or (body := body_of(arrays, layout.columns, drop_missing)) is None:
         return None
-    if any(np.ma.count(columns[column]) for column in layout.empty_columns):
-        return None
-    values = np.empty((len(numbers[0]), len(numbers)))
-    for start in range(0, len(values), 4096):  # Blocks keep the transposition in the cache.
-        values[start : start + 4096] = np.array([column[start : start + 4096] for column in numbers]).T
-    names = []
-    if layout.name_column is not None:
-        names = [(name or "").strip() for name in columns[layout.name_column].tolist()]
     # The two parsers can count the lines above the table differently.
-    n_head = len(head_values)
-    same_start = np.array_equal(values[:n_head], head_values) and names[:n_head] == head_names
-    return (values, names) if same_start and np.isfinite(values).all() else None
+    n_head = len(head.values)
+    same_values = np.array_equal(body.values[:n_head], head.values, equal_nan=True)
+    return body if same_values and (body.names and body.names[:n_head]) == head.names else None
 
 
-def _fetch_columns(path: Path, layout: Layout) -> list[np.ndarray]:
-    numeric = set(layout.number_columns)
-    types = {f"c{column}": "DOUBLE" if column in numeric else "VARCHAR" for column in range(layout.width)}
-    # Absolute and escaped, a name is neither a URL nor a pattern.
-    pattern = glob.escape(str(path.resolve()))
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "temp_directory": "",
-    }
-    with duckdb.connect(config=config) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        if connection.execute("FROM glob(?)", [pattern]).fetchall() != [(str(path.resolve()),)]:
-            raise duckdb.IOException("The name does not stand for this one file.")
-        query = f"""
-            FROM read_csv(?, columns = ?, delim = ?, decimal_separator = ?, skip = ?, header = false,
-                          quote = '"', escape = '"', auto_detect = false, strict_mode = true,
-                          compression = 'none', hive_partitioning = false)
-            WHERE {" OR ".join(f"{name} IS NOT NULL" for name in types)}
-        """
-        settings = [pattern, types, layout.separator, layout.decimal or ".", layout.first_line - 1]
-        return list(connection.execute(query, settings).fetchnumpy().values())
+def _fetch_columns(path: Path, separator: str, layout: Layout) -> list[np.ndarray] | None:
+    from .bulk import connected
+
+    text = {f"c{column}": "VARCHAR" for column in range(layout.columns.width)}
+    numbers = {f"c{column}": "DOUBLE" for column in layout.columns.numbers}
+    source = """
+        FROM read_csv(?, delim = ?, decimal_separator = ?, skip = ?, columns = ?, header = false,
+                      quote = '"', escape = '"', auto_detect = false, strict_mode = true,
+                      compression = 'none', hive_partitioning = false)
+    """
+    with connected(path) as (connection, pattern):
+        settings = [pattern, separator, layout.decimal or ".", layout.first_line - 1]
+        if _may_hold_lax_numbers(path):
+            lax = f"{source} WHERE regexp_matches(concat_ws(' ', {', '.join(numbers)}), '_|[+]-') LIMIT 1"
+            if connection.execute(lax, [*settings, text]).fetchall():
+                return None
+        filled = f"{source} WHERE {' OR '.join(f'{name} IS NOT NULL' for name in text)}"
+        return list(connection.execute(filled, [*settings, text | numbers]).fetchnumpy().values())
+
+
+def _may_hold_lax_numbers(path: Path) -> bool:
+    """DuckDB reads +-5 as -5 and 1_2 as 12. A search of the bytes clears most files at little cost."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(
+            (start := content.find(mark)) >= 0 and re.compile(lax).search(content, max(start - 1, 0))
+            for mark, lax in ((b"+", rb"\+-"), (b"_", rb"_(?<=\d_)"))
+        )

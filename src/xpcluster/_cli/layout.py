@@ -1,63 +1,37 @@
-"""Work out from the first lines of a delimited file where its table lies and what each column holds."""
+"""Work out from the first rows of a file or a sheet where its table lies."""
 
 import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .cells import MISSING, guess_decimal, is_number_like, is_word
-from .rows import SEPARATORS, Row, guess_separator, split_rows, usual_rows
+from .cells import holds_numbers, is_number_like, is_word
+from .columns import NO_NUMBERS, Columns, guess_columns
+from .rows import Row, column_cells, usual_rows
 from .table import ReadOptions
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns are counted from 0, lines from 1."""
+    columns: Columns
+    first_line: int  # Of the data, from 1.
+    n_titles: int = 0
+    decimal: str | None = None
 
-    separator: str
-    decimal: str | None
-    n_titles: int
-    header: list[str] | None
-    first_line: int
-    width: int
-    name_column: int | None
-    number_columns: list[int]
-    empty_columns: list[int]
-    mixed_columns: list[int]  # Left out as text, though some cells are numbers.
-
-    def label(self, column: int) -> str:
-        return repr(self.header[column]) if self.header and self.header[column] else str(column + 1)
-
-    def describe(self) -> list[str]:
-        separator = next(
-            (name for name, mark in SEPARATORS.items() if mark == self.separator), repr(self.separator)
-        )
-        notes = [
-            f"{separator}-separated, decimal {'comma' if self.decimal == ',' else 'point'}, "
-            f"{'a' if self.header else 'no'} header"
-        ]
+    def describe(self, form: str) -> list[str]:
+        notes = [f"{form}, {'a' if self.columns.header else 'no'} header"]
         if self.n_titles:
             notes.append(f"title rows skipped: {self.n_titles}")
-        if self.name_column is None:
-            notes.append("no names: rows are numbered from 1")
-        else:
-            notes.append(f"names from column {self.label(self.name_column)}")
-        hidden = {self.name_column, *self.number_columns}
-        hidden.update(column for column in self.empty_columns if not (self.header and self.header[column]))
-        if left_out := [self.label(column) for column in range(self.width) if column not in hidden]:
-            notes.append(f"columns left out: {', '.join(left_out)}")
-        return notes
+        return [*notes, *self.columns.describe()]
 
 
-def guess_layout(lines: list[str], options: ReadOptions) -> Layout:
-    separator = options.separator or guess_separator(lines)
-    rows = list(split_rows(lines, separator, strict=False))
+def guess_layout(rows: list[Row], options: ReadOptions, *, commas_guessed: bool = False) -> Layout:
     usual = usual_rows(rows)
     if not usual:
-        raise ValueError(_NO_NUMBERS if rows else "the file is empty.")
+        raise ValueError(NO_NUMBERS if rows else "the table is empty.")
     width = max(row.extent for row in usual)
-    numeric = [column for column in range(width) if _holds_numbers(_column(usual, column))]
+    numeric = [column for column in range(width) if holds_numbers(column_cells(usual, column))]
     if not numeric:
-        raise ValueError(_NO_NUMBERS)
+        raise ValueError(NO_NUMBERS)
 
     # Names may be numbers, and a header may have no cell over them: they say nothing about the header.
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in usual)
@@ -72,32 +46,9 @@ def guess_layout(lines: list[str], options: ReadOptions) -> Layout:
     if has_header:
         width = max(width, rows[start].extent)
         header = (shape.align(rows[start]) + [""] * width)[:width]
-        if not options.separator and separator == "," and width == 2 and shape.lacks_corner(rows[start]):
+        if commas_guessed and width == 2 and shape.lacks_corner(rows[start]):
             _refuse_split_decimals(body)
-
-    columns = [_column(body, column) for column in range(width)]
-    name_column = _name_column(columns, margin, header, options.names)
-    first = 0 if name_column is None else name_column + 1
-    numbers = [column for column in range(first, width) if _holds_numbers(columns[column])]
-    if not numbers:
-        raise ValueError(_NO_NUMBERS)
-    others = sorted(set(range(first, width)) - set(numbers))
-    number_cells = ((row.line, cell) for c in numbers for row, cell in zip(body, columns[c], strict=True))
-    return Layout(
-        separator=separator,
-        decimal=options.decimal or guess_decimal(number_cells, separator),
-        n_titles=start,
-        header=header,
-        first_line=body[0].line,
-        width=width,
-        name_column=name_column,
-        number_columns=numbers,
-        empty_columns=[c for c in range(width) if c != name_column and not any(columns[c])],
-        mixed_columns=[c for c in others if any(map(is_number_like, columns[c]))],
-    )
-
-
-_NO_NUMBERS = "found no column of numbers. If the cells were split wrongly, give --separator."
+    return Layout(guess_columns(header, body, width, margin, options), body[0].line, start, options.decimal)
 
 
 @dataclass(frozen=True)
@@ -119,16 +70,6 @@ class _Shape:
     def over_numbers(self, row: Row) -> list[str]:
         cells = self.align(row)
         return [cells[column] if column < len(cells) else "" for column in self.measured]
-
-
-def _column(rows: list[Row], column: int) -> list[str]:
-    return [row.cells[column] if column < len(row.cells) else "" for row in rows]
-
-
-def _holds_numbers(cells: list[str]) -> bool:
-    """By majority, so that a stray word becomes an error and does not turn the column into text."""
-    present = [cell for cell in cells if cell not in MISSING]
-    return any(cells) and 2 * sum(map(is_number_like, present)) >= len(present)
 
 
 def _table_start(rows: list[Row], shape: _Shape) -> int:
@@ -191,19 +132,3 @@ def _refuse_split_decimals(body: list[Row]) -> None:
             f"row {body[0].line}: {','.join(body[0].cells)!r} could be one number or two cells. "
             "Give --separator semicolon for one number, or --separator comma for two cells."
         )
-
-
-def _name_column(
-    columns: list[list[str]], first: int, header: list[str] | None, wanted: bool | None
-) -> int | None:
-    if wanted is not None:
-        return first if wanted else None
-    cells = columns[first]
-    if header and header[first] in ("", "Unnamed: 0"):
-        # R and pandas put their row numbers ahead of the table's own names.
-        following = columns[first + 1] if first + 1 < len(columns) else []
-        if all(cell.isdecimal() for cell in cells) and any(following) and not _holds_numbers(following):
-            return first + 1
-        return first
-    zero_padded = any(re.fullmatch(r"0\d+", cell) for cell in cells)
-    return first if zero_padded or not _holds_numbers(cells) else None

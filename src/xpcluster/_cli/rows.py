@@ -1,4 +1,4 @@
-"""Split a delimited file into rows of cells, and find its separator."""
+"""Rows of text cells, and how a delimited file splits into them."""
 
 import csv
 from collections import Counter
@@ -19,6 +19,17 @@ class Row(NamedTuple):
     def extent(self) -> int:
         """The number of cells without the empty ones at the end."""
         return max(index for index, cell in enumerate(self.cells, 1) if cell)
+
+
+def filled_rows(rows: Iterable[Iterable[str]]) -> Iterator[Row]:
+    """The rows that are not empty, of a table that is already split into cells."""
+    for line, row in enumerate(rows, 1):
+        if any(cells := [cell.strip() for cell in row]):
+            yield Row(line, cells)
+
+
+def column_cells(rows: list[Row], column: int) -> list[str]:
+    return [row.cells[column] if column < len(row.cells) else "" for row in rows]
 
 
 def open_text(path: Path) -> TextIO:

@@ -1,5 +1,6 @@
 """What every reader returns, and the choices a user can make in its place."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,22 +8,34 @@ import numpy as np
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Overrides for a text file; None leaves the choice to the reader."""
+    """How to read a file. Each field is the option of that name; None leaves the choice to the reader."""
 
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None
     names: bool | None = None
+    sheet: str | None = None
+    columns: tuple[str, ...] | None = None
+    truth: str | None = None
+    drop_missing: bool = False
+
+    def refuse(self, kind: str, *options: str) -> None:
+        for option in options:
+            if getattr(self, option) is not None:
+                raise ValueError(f"--{option} does not apply to {kind}.")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Finite numbers of shape (n, d), a name for each row, and lines that say how the file was read."""
+    """Finite numbers of shape (n, d), their names, known groups, and lines on how the file was read."""
 
     values: np.ndarray
     names: list[str]
+    columns: list[str]
+    truth: list[str] | None
     notes: list[str]
 
 
-def row_numbers(n_rows: int) -> list[str]:
-    return [str(row) for row in range(1, n_rows + 1)]
+def listed(labels: Iterable[str], most: int = 20) -> str:
+    labels = list(labels)
+    return ", ".join(labels[:most]) + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
