@@ -11,7 +11,7 @@ from xpcluster._linkage.methods import find_method
 from xpcluster._metrics import METRICS, find_metric
 from xpcluster._primitives import pairs, search, staged
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Pairs, Points, Served, Standardizer
+from xpcluster._primitives.records import Neighbours, Pairs, Points, Served, Standardizer
 
 KERNEL_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
 pytestmark = pytest.mark.usefixtures("small_budget")
@@ -27,7 +27,7 @@ def run(target):
     """Run ``function(backend, *arrays)`` as an algorithm would: staged, on arrays that it owns."""
 
     def put(value):
-        if isinstance(value, Points | Pairs):
+        if isinstance(value, Points | Pairs | Neighbours):
             return type(value)(*map(put, value))
         if not isinstance(value, np.ndarray):
             return value
@@ -76,6 +76,9 @@ def test_loop_and_when_follow_their_conditions(target, run):
 
     target.assert_close(run(doubled_past_100, np.array([3.0])), [-192])
     target.assert_close(run(doubled_past_100, np.array([1.0])), [128])
+    target.assert_equal(
+        run(lambda b, start: b.repeat(4, lambda i, value: 10 * value + i, start), np.array([9])), [90123]
+    )
 
 
 @pytest.mark.parametrize("share", [0, 0.4, 1])
@@ -222,6 +225,62 @@ def test_screened_search_is_exact_and_bounds_the_rest(target, run, rng, far):
     assert np.all(target.host(found.runner_up) <= np.sort(scores[rows])[:, 1] * (1 + target.rtol))
     gaps = points.anchors[rows] - points.anchors[target.host(guessed, "i")]
     assert np.all(target.host(floor) <= (gaps**2).sum(axis=1))
+
+
+@pytest.mark.parametrize("n_columns", [1, 3])
+def test_a_spatial_index_changes_no_answer(target, run, rng, n_columns):
+    # Whole numbers and halves: scores are exact, and many tie.
+    anchors, offsets = (
+        rng.integers(12, size=(900, n_columns)) + 4096.0,
+        rng.integers(-1, 2, size=(900, n_columns)) / 2,
+    )
+    spread, damping = rng.integers(2, size=900) / 4, np.full(900, 0.5)
+    groups = np.where(
+        rng.random(900) < 0.4, -1, anchors[:, 0].astype(int) // 3 % 3 * 2 + rng.integers(2, size=900)
+    )
+    scores = cdist(anchors + offsets, anchors + offsets, "sqeuclidean") + spread + spread[:, None]
+    scores[(groups == groups[:, None]) | (groups < 0)] = np.inf
+    rows = np.flatnonzero(groups >= 0)[::2]
+
+    def indexed(backend, points, rows):
+        points = points._replace(ranks=backend.spatial_ranks(points.anchors))
+        assert (points.ranks is not None) == (target.library == "numba")
+        return backend.two_nearest(points, rows, points, SQUARES)
+
+    found = run(indexed, Points(anchors, spread, damping, groups, offsets), rows)
+    target.assert_equal(found.index, scores[rows].argmin(axis=1))
+    target.assert_close(found.runner_up, np.sort(scores[rows])[:, 1])
+
+
+def test_cycle_roots(target, run):
+    follows = np.array([1, 2, 3, 1, 5, 4, 6, 0, 7, 10, 11, 12, 9, 12])
+    target.assert_equal(
+        run(lambda b, follows: b.cycle_roots(follows), follows), [1, 1, 1, 1, 4, 4, 6, 1, 1, 9, 9, 9, 9, 9]
+    )
+
+
+def test_closest_searches_stale_rows_only_while_they_lead(target, run):
+    matrix = squareform([5.0, 6, 7, 4, 9, 8])
+    near = Neighbours(np.array([3, 2, 1, 0]), np.array([1.0, 4, 4, 6]), np.array([True, False, False, True]))
+    first, near = run(lambda b, *arrays: b.closest(*arrays), matrix, near, np.arange(4))
+    target.assert_equal(first, [1])
+    target.assert_equal(near.index, [1, 2, 1, 0])
+    target.assert_close(near.distance, [5, 4, 4, 6])
+    assert list(target.host(near.stale, "b")) == [False, False, False, True]
+
+
+def test_offer_neighbour(target, run):
+    # Slot 2 has joined slot 1. The others: closer, lost, tied but lower, tied and higher, unaffected.
+    near = Neighbours(
+        np.array([7, 2, 1, 7, 2, 7, 0, 0]), np.array([9, 1, np.inf, 5, 3, 4, 6, 2]), np.zeros(8, bool)
+    )
+    to_new, groups = np.array([8, 0, 0, 4, 7, 4, 6, 9.0]), np.array([0, 1, -1, 3, 4, 5, 6, 7])
+    near = run(
+        lambda b, *arrays: b.offer_neighbour(*arrays), near, to_new, np.array([1]), np.array([2]), groups
+    )
+    target.assert_equal(near.index, [1, 3, 1, 1, 2, 1, 0, 0])
+    assert list(target.host(near.distance)) == [8, 4, np.inf, 4, 3, 4, 6, 2]
+    assert list(np.flatnonzero(target.host(near.stale, "b"))) == [4]
 
 
 def test_row_minima_skip_barred_columns(target, run, rng):

@@ -22,8 +22,8 @@ from xpcluster._primitives.records import (
 )
 from xpcluster._typing import Array, DType
 from xpcluster_numpy import threads, union_find
+from xpcluster_numpy.kernels import boxes, distances, matrices, neighbours, simd, stress, sums, triangles
 from xpcluster_numpy.kernels import centers as center_kernels
-from xpcluster_numpy.kernels import distances, matrices, neighbours, simd, stress, sums, triangles
 from xpcluster_numpy.kernels import groups as group_kernels
 from xpcluster_numpy.kernels.compiling import compiled, frozen
 from xpcluster_numpy.plain import NumpyBackend
@@ -66,6 +66,9 @@ class NumbaBackend(NumpyBackend):
     def lowest_in_group(self, values: Array, groups: Array) -> Array:
         return group_kernels.lowest_in_group(values, groups)
 
+    def cycle_roots(self, target: Array) -> Array:
+        return group_kernels.cycle_roots(target)
+
     def asymmetry(self, matrix: Array, ratio: float) -> tuple[Array, Array]:
         return triangles.asymmetry(matrix, ratio)
 
@@ -99,7 +102,17 @@ class NumbaBackend(NumpyBackend):
         )
 
     def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+        if queries is candidates and queries.ranks is not None and rows.shape[0] > 128:
+            anchors = queries.anchors
+            return neighbours.two_nearest_by_tree(
+                queries, rows, search.rounding(self, anchors.dtype, anchors.shape[1])
+            )
         return neighbours.two_nearest(queries, rows, candidates, kernel)
+
+    def spatial_ranks(self, x: Array) -> Array | None:
+        # Boxes rule out little until there are several rows for each of the 2^d corners.
+        pays = x.shape[1] <= 16 and x.shape[0] >= min(max(2 ** (x.shape[1] + 6), 1000), self.budget // 2048)
+        return boxes.spatial_ranks(x) if pays else None
 
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
         return super().sketch_dtype(np.dtype(np.float32), n_operations)

@@ -9,6 +9,7 @@ from xpcluster._checks import check_flag
 from xpcluster._primitives import Backend
 
 _DELAY_SECONDS = 0.5
+_REFRESH_SECONDS = 0.1
 
 _bar: ContextVar[Any] = ContextVar("progress_bar", default=None)
 
@@ -34,7 +35,10 @@ def showing(progress: bool) -> Iterator[None]:
         raise ImportError(
             'progress=True needs tqdm. In a clone of xpcluster, run: pip install ".[cli]"'
         ) from error
-    with tqdm(delay=_DELAY_SECONDS, leave=False, miniters=0) as bar, _reporting_to(bar):
+    with (
+        tqdm(delay=_DELAY_SECONDS, mininterval=_REFRESH_SECONDS, leave=False, miniters=0) as bar,
+        _reporting_to(bar),
+    ):
         yield
 
 

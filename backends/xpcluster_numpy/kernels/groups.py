@@ -39,6 +39,29 @@ def lowest_in_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 @kernel()
+def _cycle_roots(target: np.ndarray, roots: np.ndarray) -> None:
+    """`roots` starts at -1, and holds -2 along the path being followed."""
+    for start in range(target.shape[0]):
+        row = start
+        while roots[row] == -1:
+            roots[row], row = -2, target[row]
+        root = roots[row]
+        if root == -2:
+            root, member = row, target[row]
+            while member != row:
+                root, member = min(root, member), target[member]
+        row = start
+        while roots[row] == -2:
+            roots[row], row = root, target[row]
+
+
+def cycle_roots(target: np.ndarray) -> np.ndarray:
+    roots = np.full(target.shape[0], -1)
+    _cycle_roots(frozen(target, np.intp), roots)
+    return roots
+
+
+@kernel()
 def _extents(
     matrix: np.ndarray,
     members: np.ndarray,

@@ -10,35 +10,176 @@ import numpy as np
 from xpcluster._primitives.formulas import Kernel, cluster_score
 from xpcluster._primitives.records import Nearest, Points
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen, kernel
-from xpcluster_numpy.kernels.simd import Emitter, Lanes, Memory, simd
-from xpcluster_numpy.kernels.tiles import WIDE_BYTES, WIDE_ROWS, pack, tile_of, wide_lanes, wide_tile
+from xpcluster_numpy.kernels.boxes import LEAST_SPREAD, MOST_DAMPING, Boxes, draw, sort_by_leaf
+from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen, kernel, unsigned
+from xpcluster_numpy.kernels.simd import Emitter, Lanes, Memory, lanes_of, simd
+from xpcluster_numpy.kernels.tiles import (
+    NARROW_BYTES,
+    NARROW_ROWS,
+    WIDE_BYTES,
+    WIDE_ROWS,
+    narrow_tile,
+    pack,
+    tile_of,
+    wide_lanes,
+    wide_tile,
+)
 
 # The rows of a panel's state.
 _SPREAD, _DAMPING, _BEST, _SECOND = range(4)
 _GROUP, _INDEX = range(2)
 
 
-@simd()
-def _keep_two(
+def _keeper(n_bytes: int) -> Any:
+    @simd()
+    def keep_two(
+        xp: Emitter,
+        tile: Memory,
+        i: Lanes,
+        spread: Lanes,
+        damping: Lanes,
+        group: Lanes,
+        index: Lanes,
+        floats: Memory,
+        ints: Memory,
+    ) -> None:
+        count = n_bytes // tile.itemsize
+        own_spread, own_damping, best, second = (floats.load((row, 0), count) for row in range(4))
+        score = cluster_score(xp, tile.load((i, 0), count), own_spread + spread, own_damping + damping)
+        score = xp.where(ints.load((_GROUP, 0), count) == group, math.inf, score)
+
+        def keep() -> None:
+            indices = ints.load((_INDEX, 0), count)
+            ints[_INDEX, 0] = xp.where(
+                (score > best) | ((score == best) & (indices <= index)), indices, index
+            )
+            floats[_SECOND, 0] = xp.minimum(second, xp.maximum(best, score))
+            floats[_BEST, 0] = xp.minimum(score, best)
+
+        if n_bytes == NARROW_BYTES:  # Within a leaf, most candidates improve some lane.
+            return keep()
+        with xp.when(xp.any(score < second)):
+            return keep()
+
+    return keep_two
+
+
+_keep_wide, _keep_narrow = _keeper(WIDE_BYTES), _keeper(NARROW_BYTES)
+
+
+@simd("float")
+def _least_score(
     xp: Emitter,
-    tile: Memory,
-    i: Lanes,
-    spread: Lanes,
-    damping: Lanes,
+    panels: Memory,
+    offsets: Memory | None,
+    panel: Lanes,
+    corners: Memory,
+    terms: Memory,
+    node: Lanes,
     group: Lanes,
-    index: Lanes,
     floats: Memory,
     ints: Memory,
+    margins: Memory,
+) -> tuple[Lanes]:
+    """The lowest score that the node could give to a lane that it might still matter to; else inf."""
+    count = NARROW_BYTES // panels.itemsize
+
+    def add_column(column: Lanes, total: Lanes) -> tuple[Lanes]:
+        place = panels.load((panel, column, 0), count)
+        place = place if offsets is None else place + offsets.load((panel, column, 0), count)
+        gap = xp.maximum(place - corners[node, 1, column], corners[node, 0, column] - place)
+        gap = xp.maximum(gap - margins[column + 1], 0.0)
+        return (total + gap * gap,)
+
+    (total,) = xp.fold(0, panels.shape[1], 1, add_column, [xp.full(count, 0.0, panels)])
+    spread, damping, _, second = (floats.load((row, 0), count) for row in range(4))
+    score = (
+        cluster_score(xp, total, spread + terms[node, LEAST_SPREAD], damping + terms[node, MOST_DAMPING])
+        * margins[0]
+    )
+    return (xp.min(xp.where((score <= second) & (ints.load((_GROUP, 0), count) != group), score, math.inf)),)
+
+
+@kernel()
+def _walk(
+    anchors: np.ndarray,
+    offsets: Any,
+    spread: np.ndarray,
+    damping: np.ndarray,
+    groups: np.ndarray,
+    boxes: Boxes,
+    homes: np.ndarray,
+    margins: np.ndarray,
+    panels: np.ndarray,
+    panel_offsets: Any,
+    floats: np.ndarray,
+    ints: np.ndarray,
+    tile: np.ndarray,
+    stack: np.ndarray,
+    seen: np.ndarray,
 ) -> None:
-    count = WIDE_BYTES // tile.itemsize
-    own_spread, own_damping, best, second = (floats.load((row, 0), count) for row in range(4))
-    score = cluster_score(xp, tile.load((i, 0), count), own_spread + spread, own_damping + damping)
-    score = xp.where(ints.load((_GROUP, 0), count) == group, math.inf, score)
-    with xp.when(xp.any(score < second)):
-        ints[_INDEX, 0] = xp.where(score >= best, ints.load((_INDEX, 0), count), index)
-        floats[_SECOND, 0] = xp.minimum(second, xp.maximum(best, score))
-        floats[_BEST, 0] = xp.minimum(score, best)
+    """Search the tree for a panel of queries at a time: their own leaves, then nearer boxes first."""
+    members, starts, corners, terms, node_groups = boxes
+    n_leaves = node_groups.shape[0] // 2
+    for panel in range(panels.shape[0]):
+        own_floats, own_ints, stack[0], depth = floats[panel], ints[panel], 1, 1
+        for leaf in homes[panel]:
+            if stack[depth - 1] != n_leaves + leaf:
+                stack[depth], depth = n_leaves + leaf, depth + 1
+        while depth:
+            node, depth = stack[depth - 1], depth - 1
+            if node >= n_leaves and seen[node - n_leaves] == panel:
+                continue
+            least = _least_score(
+                panels,
+                panel_offsets,
+                panel,
+                corners,
+                terms,
+                node,
+                node_groups[node],
+                own_floats,
+                own_ints,
+                margins,
+            )[0]
+            while node < n_leaves and least < math.inf:
+                a, b = 2 * node, 2 * node + 1
+                to_a = _least_score(
+                    panels,
+                    panel_offsets,
+                    panel,
+                    corners,
+                    terms,
+                    a,
+                    node_groups[a],
+                    own_floats,
+                    own_ints,
+                    margins,
+                )[0]
+                to_b = _least_score(
+                    panels,
+                    panel_offsets,
+                    panel,
+                    corners,
+                    terms,
+                    b,
+                    node_groups[b],
+                    own_floats,
+                    own_ints,
+                    margins,
+                )[0]
+                node, stack[depth], least = (a, b, to_a) if to_a <= to_b else (b, a, to_b)
+                depth += max(to_a, to_b) < math.inf
+            if least == math.inf or seen[node - n_leaves] == panel:
+                continue
+            seen[node - n_leaves], stop = panel, starts[node - n_leaves + 1]
+            for first in range(starts[node - n_leaves], stop, NARROW_ROWS):
+                narrow_tile(
+                    anchors, offsets, members, first, panels, panel_offsets, panel, 0.0, 1.0, tile, 0, 0
+                )
+                for i in range(min(NARROW_ROWS, stop - first)):
+                    j = unsigned(members[first + i])
+                    _keep_narrow(tile, i, spread[j], damping[j], groups[j], j, own_floats, own_ints)
 
 
 def _scan(
@@ -49,9 +190,9 @@ def _scan(
     groups: np.ndarray,
     live: np.ndarray,
     n_live: int,
+    p: float,
     panels: np.ndarray,
     panel_offsets: Any,
-    p: float,
     floats: np.ndarray,
     ints: np.ndarray,
     tile: np.ndarray,
@@ -62,7 +203,7 @@ def _scan(
             wide_tile(anchors, offsets, live, first, panels, panel_offsets, panel, p, 1.0, tile, 0, 0)
             for i in range(min(WIDE_ROWS, n_live - first)):
                 j = live[first + i]
-                _keep_two(tile, i, spread[j], damping[j], groups[j], j, own_floats, own_ints)
+                _keep_wide(tile, i, spread[j], damping[j], groups[j], j, own_floats, own_ints)
 
 
 @functools.cache
@@ -81,36 +222,89 @@ def _arrays(points: Points) -> tuple[Any, ...]:
     )
 
 
+class _Queries:
+    """Queries in panels of `lanes`, and their best candidates so far."""
+
+    def __init__(self, points: Points, rows: np.ndarray, lanes: int) -> None:
+        self.points, self.n_rows = points, rows.shape[0]
+        self.rows = np.concatenate([rows, np.full(-self.n_rows % lanes, rows[-1])]).reshape(-1, lanes)
+        self.floats = aligned((self.rows.shape[0], 4, lanes), points.anchors.dtype)
+        self.ints = aligned((self.rows.shape[0], 2, lanes), np.int32)
+
+    def start(self, start: int, stop: int) -> tuple[Any, ...]:
+        """The packed anchors and offsets, and the state, of some panels."""
+        points, rows, floats, ints = (
+            self.points,
+            self.rows[start:stop],
+            self.floats[start:stop],
+            self.ints[start:stop],
+        )
+        floats[:, _SPREAD], floats[:, _DAMPING], floats[:, _BEST:] = (
+            points.spread[rows],
+            points.damping[rows],
+            np.inf,
+        )
+        ints[:, _GROUP], ints[:, _INDEX] = points.groups[rows], 0
+
+        def packed(values: np.ndarray) -> np.ndarray:
+            panels = aligned((stop - start, values.shape[1], rows.shape[1]), values.dtype)
+            pack(frozen(values), rows.reshape(-1), panels)
+            return panels
+
+        return (
+            packed(points.anchors),
+            None if points.offsets is None else packed(points.offsets),
+            floats,
+            ints,
+        )
+
+    def found(self) -> Nearest:
+        parts = (self.ints[:, _INDEX].astype(np.intp), self.floats[:, _BEST], self.floats[:, _SECOND])
+        return Nearest(*(part.reshape(-1)[: self.n_rows] for part in parts))
+
+
 def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance: Kernel) -> Nearest:
     dtype, n_columns = queries.anchors.dtype, queries.anchors.shape[1]
     lanes, scan, scanned = wide_lanes(dtype), _scanner(replace(distance, p=0.0)), _arrays(candidates)
-    live = np.flatnonzero(candidates.groups >= 0)
+    live, state = np.flatnonzero(candidates.groups >= 0), _Queries(queries, rows, lanes)
     n_live, live = live.shape[0], np.concatenate([live, np.zeros(WIDE_ROWS, np.intp)])
-    n_panels = -(-rows.shape[0] // lanes)
-    padded = np.concatenate([rows, np.full(n_panels * lanes - rows.shape[0], rows[-1])])
-    floats, ints = aligned((n_panels, 4, lanes), dtype), aligned((n_panels, 2, lanes), np.int32)
-    by_panel = padded.reshape(n_panels, lanes)
-    floats[:, _SPREAD], floats[:, _DAMPING], floats[:, _BEST:] = (
-        queries.spread[by_panel],
-        queries.damping[by_panel],
-        np.inf,
-    )
-    ints[:, _GROUP], ints[:, _INDEX] = queries.groups[by_panel], 0
-
-    def packed(values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        panels = aligned((stop - start, n_columns, lanes), dtype)
-        pack(frozen(values), padded[start * lanes : stop * lanes], panels)
-        return panels
 
     def task(start: int, stop: int) -> None:
-        panels = packed(queries.anchors, start, stop)
-        shifts = None if queries.offsets is None else packed(queries.offsets, start, stop)
-        tile = aligned((WIDE_ROWS, lanes), dtype)
-        scan(*scanned, live, n_live, panels, shifts, distance.p, floats[start:stop], ints[start:stop], tile)
+        scan(
+            *scanned, live, n_live, distance.p, *state.start(start, stop), aligned((WIDE_ROWS, lanes), dtype)
+        )
 
-    threads.run_split(task, n_panels, lanes * n_live * (n_columns + 8))
-    found = (ints[:, _INDEX].astype(np.intp), floats[:, _BEST], floats[:, _SECOND])
-    return Nearest(*(part.reshape(-1)[: rows.shape[0]] for part in found))
+    threads.run_split(task, state.rows.shape[0], lanes * n_live * (n_columns + 8))
+    return state.found()
+
+
+def two_nearest_by_tree(points: Points, rows: np.ndarray, margin: float) -> Nearest:
+    """Among the `points` themselves. `margin` bounds the relative rounding of a squared distance."""
+    assert points.ranks is not None
+    dtype, lanes, arrays = points.anchors.dtype, lanes_of(points.anchors.dtype), _arrays(points)
+    boxes, shift = draw(points, arrays, NARROW_ROWS)
+    n_leaves = boxes.groups.shape[0] // 2
+    places = sort_by_leaf(points.ranks, rows, shift, n_leaves)[0]
+    state = _Queries(points, rows[places], lanes)
+    # A box holds rounded sums of anchor and offset, so it is widened by that rounding.
+    rounded = 0 if points.offsets is None else 8 * np.finfo(dtype).eps
+    margins = np.concatenate([[1 - 2 * margin], rounded * np.abs(boxes.corners[1]).max(axis=0)]).astype(dtype)
+
+    def task(start: int, stop: int) -> None:
+        scratch = aligned((NARROW_ROWS, lanes), dtype), np.empty(128, np.intp), np.full(n_leaves, -1)
+        _walk(
+            *arrays,
+            boxes,
+            points.ranks[state.rows[start:stop]] >> shift,
+            margins,
+            *state.start(start, stop),
+            *scratch,
+        )  # type: ignore[index]
+
+    threads.run_split(task, state.rows.shape[0], lanes * 2 ** (points.anchors.shape[1] / 2) * 5000)
+    back = np.empty_like(places)
+    back[places] = np.arange(places.shape[0])
+    return Nearest(*(part[back] for part in state.found()))
 
 
 @simd("float")

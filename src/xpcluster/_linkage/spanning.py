@@ -20,19 +20,6 @@ class _State(NamedTuple):
     n_rounds: Array
 
 
-def _roots(backend: Backend, target: Array) -> Array:
-    """Follow `target` into its cycle, and return the lowest member. Tied edges can make long cycles."""
-    xp, n_rows = backend.xp, target.shape[0]
-
-    def double(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        reach, far, lowest = state
-        return 2 * reach, far[far], xp.minimum(lowest, lowest[far])
-
-    start = (backend.full((), 1, backend.index), target, backend.arange(n_rows))
-    _, far, lowest = backend.loop(lambda state: state[0] < n_rows, double, start)
-    return lowest[far]
-
-
 def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: Kernel) -> Edges:
     """The edges of a minimum spanning tree. `lower_bounds` holds a zero for each row."""
     xp, n_rows = backend.xp, lower_bounds.shape[0]
@@ -54,7 +41,8 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
         promising = state.distance < known[backend.lowest_in_group(known, component)]
         neighbour, distance = backend.for_rows(promising, search, (state.neighbour, state.distance), 8)
         best = backend.lowest_in_group(outgoing(neighbour, distance), component)
-        joined = _roots(backend, xp.where(component == rows, component[neighbour[best]], component))
+        # Tied edges can close a cycle of any length. Its lowest member is the one that drops its edge.
+        joined = backend.cycle_roots(xp.where(component == rows, component[neighbour[best]], component))
         new = Edges(best, neighbour[best], distance[best], xp.minimum(best, neighbour[best]))
         joining = (component == rows) & (joined != rows)
         edges = Edges(*(xp.where(joining, a, b) for a, b in zip(new, state.edges, strict=True)))

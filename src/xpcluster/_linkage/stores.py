@@ -61,6 +61,8 @@ class MeansStore(NamedTuple):
     def of_rows(cls, backend: Backend, x: Array, kernel: Kernel, mergeable: bool) -> Self:
         points, frame = search.plain_points(backend, backend.contiguous(x), backend.arange(x.shape[0])), None
         if kernel == SQUARES:
+            points = points._replace(ranks=backend.spatial_ranks(points.anchors))
+        if kernel == SQUARES and points.ranks is None:
             points, frame = search.sketched(backend, points, x.shape[0])
         return cls(points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None), frame)
 

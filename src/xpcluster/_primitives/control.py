@@ -229,7 +229,7 @@ class Control:
         A backend with fixed shapes fills the last block by repeating its last row.
         """
         rows = self.xp.nonzero(mask)[0]
-        for block in blocks(rows.shape[0], self.block_rows(row_size)):
+        for block in blocks(rows.shape[0], self.block_rows(row_size, rows.shape[0])):
             state = step(rows[block], state)
         return state
 

@@ -71,6 +71,10 @@ class Distances(Reductions):
 
         return Nearest(*self.map_rows(block, rows.shape[0], 3 * math.prod(candidates.anchors.shape)))
 
+    def spatial_ranks(self, x: Array) -> Array | None:
+        """`Points.ranks`, with which `two_nearest` may skip far candidates for `SQUARES`; or None."""
+        return None
+
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
         """The float type in which to `screen` a search of this size; None to do without."""
         return dtype if n_operations > min(2**18, self.budget) else None

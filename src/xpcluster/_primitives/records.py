@@ -25,6 +25,8 @@ class Points(NamedTuple):
     """(m, d) centered, rescaled and in low precision: for screening only."""
     norms: Array | None = None
     """(m,) squared lengths of the sketch."""
+    ranks: Array | None = None
+    """(m,) places in a spatial index, for a backend that keeps one."""
 
 
 class Nearest(NamedTuple):

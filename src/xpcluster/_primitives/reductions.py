@@ -54,6 +54,22 @@ class Reductions(Control):
         order = order[xp.argsort(groups[order], stable=True)]
         return order[xp.searchsorted(groups[order], groups)]
 
+    def cycle_roots(self, target: Array) -> Array:
+        """Follow ``i -> target[i]`` into its cycle, and give the lowest member of that."""
+        xp, n_rows = self.xp, target.shape[0]
+
+        def double(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            reach, far, lowest = state
+            return 2 * reach, far[far], xp.minimum(lowest, lowest[far])
+
+        def unsettled(state: tuple[Array, ...]) -> Array:
+            return (state[0] < n_rows) & xp.any(state[1][state[1]] != state[1])
+
+        _, far, lowest = self.loop(
+            unsettled, double, (self.full((), 1, self.index), target, self.arange(n_rows))
+        )
+        return lowest[far]
+
     def two_smallest(self, scores: Array) -> Nearest:
         xp = self.xp
         index = xp.argmin(scores, axis=1)
