@@ -1,0 +1,155 @@
+"""`kmeans` as an estimator."""
+
+import dataclasses
+from numbers import Integral
+from typing import Any, Self
+
+from sklearn.base import ClusterMixin
+from sklearn.utils import check_random_state
+
+from xpcluster._checks import check_starts, check_weights, choose, on_backend, warn
+from xpcluster._dispatch import running_on
+from xpcluster._distances import pairwise_distances
+from xpcluster._kmeans import kmeans
+from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.control import Rows
+from xpcluster._typing import Array, ArrayLike
+from xpcluster.sklearn._base import Transformer, check_option, shows_progress, unsupported
+
+_AUTO_STARTS = {"k-means++": 1, "random": 10}
+
+
+class KMeans(ClusterMixin, Transformer):
+    """k-means, with the parameters and attributes of ``sklearn.cluster.KMeans``.
+
+    Parameters
+    ----------
+    n_clusters, max_iter, tol
+        As for `xpcluster.kmeans`.
+    init : {"k-means++", "random"} or array of shape (n_clusters, d)
+    n_init : int or "auto"
+        "auto" is 10 starts for "random", else 1.
+    verbose : int
+        Show a progress bar, if tqdm is installed.
+    random_state : int, RandomState or None
+        An integer is the `seed` of `xpcluster.kmeans`.
+    copy_x, algorithm
+        No effect: the input is never written to, and "lloyd" and "elkan" have one answer.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, d)
+    labels_ : integer array of shape (n,)
+    inertia_ : float
+    n_iter_ : int
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike = None) -> Self:
+        """Cluster the rows of `X`."""
+        check_option("algorithm", self.algorithm, "lloyd", "elkan")
+        n_starts, x = self._count_starts(), self._check_rows(X, reset=True)
+        fit = kmeans(
+            x,
+            self.n_clusters,
+            init=self.init,
+            n_init=n_starts,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            sample_weight=_row_weights(x, sample_weight),
+            seed=_seed(self.random_state),
+            progress=shows_progress(self.verbose),
+        )
+        self.cluster_centers_, self.labels_ = fit.centers, fit.labels
+        self.inertia_, self.n_iter_ = float(fit.inertia), fit.n_iter
+        self._result, self._n_features_out = fit, fit.centers.shape[0]
+        return self
+
+    def fit_predict(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike = None) -> Array:
+        """Fit, and return the distance from each row to each center."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the nearest center of each row."""
+        return self._nearest(self._check_new_rows(X))
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the distance from each row to each center."""
+        return pairwise_distances(self._check_new_rows(X), self.cluster_centers_)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike = None) -> float:
+        """Return minus the weighted sum of squared distances from the rows to their nearest centers."""
+        x = self._check_new_rows(X)
+        labels, weights = self._nearest(x), _row_weights(x, sample_weight)
+        with running_on(x) as backend:
+            return -float(_inertia(backend, x, self.cluster_centers_, labels, weights))
+
+    def _nearest(self, x: Array) -> Array:
+        # Callers reorder or replace cluster_centers_, and scikit-learn then predicts with theirs.
+        return dataclasses.replace(self._result, centers=self.cluster_centers_).predict(x)
+
+    def _count_starts(self) -> int:
+        if callable(self.init):
+            unsupported("A callable init", "Call it first, and pass the centers as init.")
+        n_starts = check_starts(self.n_init, start_given=False)
+        if isinstance(self.init, str):
+            usual = choose("init", self.init, _AUTO_STARTS)
+            return n_starts or usual
+        if n_starts not in (None, 1):
+            warn(f"init gives the centers, so there is one start, not n_init={n_starts}.")
+        return 1
+
+
+def _seed(random_state: Any) -> int:
+    state = check_random_state(random_state)
+    return int(random_state if isinstance(random_state, Integral) else state.randint(2**31 - 1))
+
+
+def _row_weights(x: Array, sample_weight: ArrayLike) -> Array | None:
+    """scikit-learn also takes one number for all rows, and its checks look for the word "zero"."""
+    if sample_weight is None:
+        return None
+    with running_on(x) as backend:
+        xp, weights = backend.xp, on_backend(backend, "sample_weight", sample_weight, backend.wide)
+        if not xp.any(weights != 0):
+            raise ValueError("sample_weight is zero everywhere. At least one weight must be positive.")
+        weights = xp.broadcast_to(weights, x.shape[:1]) if weights.ndim == 0 else weights
+        return check_weights(backend, "sample_weight", weights, x.shape[0]).values
+
+
+@staged
+def _inertia(backend: Backend, x: Array, centers: Array, labels: Array, weights: Array | None) -> Array:
+    xp = backend.xp
+
+    def block(rows: Rows) -> tuple[Array]:
+        gaps = xp.astype(x[rows, ...], backend.wide) - xp.take(centers, labels[rows], axis=0)
+        squares = xp.vecdot(gaps, gaps)
+        return (xp.sum(squares if weights is None else squares * weights[rows], keepdims=True),)
+
+    return backend.sum_rows(block, x.shape[0], 3 * x.shape[1])[0][0]
