@@ -91,6 +91,14 @@ def test_k_is_chosen_and_known_groups_are_compared(capsys):
     assert f"Rand index {adjusted_rand_score(load_wine().target, expected):.4f}" in capsys.readouterr().out
 
 
+def test_a_choice_of_k_at_either_end_comes_with_advice(capsys):
+    np.save("noise.npy", np.random.default_rng(0).uniform(size=(100, 4)))
+    assert analyze("noise.npy", "--max-clusters 3") == 0
+    assert "no clear clusters. Give -k" in capsys.readouterr().out
+    assert analyze(WINE, "--scale --max-clusters 2") == 0
+    assert "Raise --max-clusters" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("method", ["kmeans", "kmedoids", "diana", "middle-out"])
 def test_each_method_finds_plain_groups(method):
     x, groups = make_blobs(60, centers=[[0, 0], [20, 0], [0, 30]], random_state=0)

@@ -70,6 +70,7 @@ def guess_separator(lines: list[str]) -> str:
         if separator not in ", " and 2 * len(usual) >= len(rows):
             return separator
         cells = [cell for row in usual for cell in row.cells if cell]
-        numbers = [cell for cell in cells if is_number_like(cell)]
+        # Split at its space, "1, 2" would give "1,", which passes for a number with a decimal comma.
+        numbers = [cell for cell in cells if is_number_like(cell) and not cell.endswith(",")]
         scores[separator] = sum(map(len, numbers)) * len(numbers) / len(cells)
     return max(scores, key=scores.__getitem__, default=",")
