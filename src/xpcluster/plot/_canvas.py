@@ -42,7 +42,7 @@ def points_per_pixel(ax: Axes) -> float:
 
 
 def size_of(ax: Axes) -> np.ndarray:
-    return ax.bbox.size * points_per_pixel(ax)
+    return np.array(ax.bbox.size) * points_per_pixel(ax)
 
 
 class Fitted(Artist):
@@ -99,7 +99,8 @@ def keep_inside(ax: Axes) -> Axes:
     assert whole is not None
     box = ax.get_position(original=True).transformed(to_figure)
     # A legend must not reach into the next axes either.
-    right = min(page.x1, box.x1 + 0.02 * page.width)
+    cell = ax.get_subplotspec()
+    right = page.x0 + page.width * (1 if cell is None else min(cell.get_position(figure).x1 + 0.02, 1))
     spill = np.array([page.x0 - whole.x0, page.y0 - whole.y0, whole.x1 - right, whole.y1 - page.y1])
     if spill.max() > 0:
         spill = np.where(spill > 0, np.minimum(spill + 3, 0.6 * np.tile(box.size, 2)), 0)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter
 
 from xpcluster._checks import check_flag, choose
 from xpcluster._cluster import ClusterResult
@@ -15,7 +14,6 @@ from xpcluster._mds import MDSResult, mds
 from xpcluster._names import Names
 from xpcluster._pca import PCAResult, pca
 from xpcluster._smacof import SmacofResult
-from xpcluster._tree import Tree
 from xpcluster._typing import ArrayLike
 from xpcluster.plot._canvas import Canvas, axes_for, keep_inside
 from xpcluster.plot._inputs import (
@@ -30,6 +28,7 @@ from xpcluster.plot._inputs import (
     two_components,
 )
 from xpcluster.plot._point_labels import PointLabels
+from xpcluster.plot._scales import SCALES, set_scale
 from xpcluster.plot._scatter import (
     MARKERS,
     OUTLINES,
@@ -37,28 +36,13 @@ from xpcluster.plot._scatter import (
     draw_outline,
     draw_points,
     map_axes,
+    room_for,
     row_labels,
 )
 from xpcluster.plot._text import LITERAL, shortened
 
 _MAPS = (PCAResult, MDSResult, SmacofResult)
 _MDS_TITLES = ("MDS 1", "MDS 2")
-
-
-def _signed_sqrt(values: np.ndarray) -> np.ndarray:
-    """Defined below 0, where margins and ellipses reach."""
-    return np.sign(values) * np.sqrt(np.abs(values))
-
-
-def _signed_square(values: np.ndarray) -> np.ndarray:
-    return values * np.abs(values)
-
-
-_SCALES: dict[str, tuple[Any, Any]] = {
-    "linear": (np.asarray, np.asarray),
-    "sqrt": (_signed_sqrt, _signed_square),
-    "log": (np.log, np.exp),
-}
 
 
 class _View(NamedTuple):
@@ -112,13 +96,9 @@ def clusters(
     -------
     Axes
     """
-    if isinstance(result, Tree):
-        raise TypeError("result is a Tree, which has no clusters until it is cut. Pass tree.cut(n_clusters).")
-    forward, back = choose("axis_scale", axis_scale, _SCALES)
-    trace, centers = (
-        None if outline is None else choose("outline", outline, OUTLINES),
-        check_flag("centers", centers),
-    )
+    forward, back = choose("axis_scale", axis_scale, SCALES)
+    trace = None if outline is None else choose("outline", outline, OUTLINES)
+    centers = check_flag("centers", centers)
     own = None if isinstance(result, _MAPS) else grouping("result", result, None)
     view = _view(result, x, len(own.codes) if own else len(_map_of(result).points), columns, names)
     points, n_rows = view.points, len(view.points)
@@ -140,9 +120,9 @@ def clusters(
     named = row_labels(points, view.names, groups, _priority(scaled, members, middles), max_labels)
 
     ax = (
-        map_axes(ax, points, view.titles, legend=bool(groups))
+        map_axes(ax, points, view.titles, legend=bool(groups), zoom=room_for(named))
         if view.is_map
-        else _column_axes(ax, view, axis_scale)
+        else _column_axes(ax, view, axis_scale, room_for(named))
     )
     drawn = draw_points(ax, points, groups, marks)
     if groups and trace:
@@ -199,23 +179,16 @@ def _check_scale(view: _View, axis_scale: str) -> None:
     for title, lowest in zip(view.titles, view.points.min(axis=0), strict=True):
         if lowest < 0 or (lowest == 0 and axis_scale == "log"):
             raise ValueError(
-                f"axis_scale={axis_scale!r} cannot show {lowest:g}, in {title}. "
+                f"axis_scale={axis_scale!r} cannot show {lowest:zg}, in {title}. "
                 "Pass x before centering, or use 'linear'."
             )
 
 
-def _column_axes(canvas: Canvas, view: _View, axis_scale: str) -> Axes:
-    ax = axes_for(canvas, 610, 440)
-    for axis, set_scale, title in zip(
-        (ax.xaxis, ax.yaxis), (ax.set_xscale, ax.set_yscale), view.titles, strict=True
-    ):
-        axis.set_label_text(shortened(title), **LITERAL)
-        if axis_scale == "sqrt":
-            set_scale("function", functions=_SCALES["sqrt"])
-        elif axis_scale == "log":
-            set_scale("log")
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.4)))
+def _column_axes(canvas: Canvas, view: _View, axis_scale: str, zoom: float) -> Axes:
+    ax = axes_for(canvas, 150 + 460 * zoom, 45 + 400 * zoom)
+    ax.set_xlabel(shortened(view.titles[0]), **LITERAL)
+    ax.set_ylabel(shortened(view.titles[1]), **LITERAL)
+    set_scale(ax, axis_scale)
     ax.margins(0.08)
     return ax
 

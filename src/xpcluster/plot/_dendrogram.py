@@ -105,12 +105,15 @@ def _join_tips_to_names(ax: Axes, tree: Skeleton, shape: Shape) -> None:
         ax.add_collection(LineCollection(leaders, colors=colors, lw=0.6, ls=":", alpha=0.7), autolim=False)
 
 
+def _middle(path: np.ndarray) -> np.ndarray:
+    return (path[len(path) // 2 - 1] + path[len(path) // 2]) / 2
+
+
 def _mark_cut(ax: Axes, tree: Skeleton, shape: Shape) -> None:
     style: dict[str, Any] = {"color": INK, "scalex": False, "scaley": False, "label": "_cut"}
     if not shape.to_scale or tree.cut_height is None:  # No line makes the groups, so mark each branch cut.
-        cuts = [
-            shape.branches[node][:2].mean(axis=0) for node in tree.group_roots if node < len(tree.parents)
-        ]
+        paths = [shape.branches[node] for node in tree.group_roots if node < len(tree.parents)]
+        cuts = [_middle(path[:2] if shape.to_scale else path) for path in paths]
         ax.plot(*np.reshape(cuts, (-1, 2)).T, "o", markersize=4, markerfacecolor="white", **style)
     elif 0 <= tree.cut_height <= tree.top:
         ax.plot(*shape.frame.across(-0.5, tree.n_tips - 0.5, tree.cut_height).T, "--", lw=0.9, **style)

@@ -1,6 +1,7 @@
 """Where a tree's (place, height) coordinates lie on the page: along a line, or around a circle."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -73,18 +74,26 @@ class Round:
     angles: np.ndarray
     top: float
 
+    @functools.cached_property
+    def _pitch(self) -> float:
+        return float(np.diff(self.angles).min())
+
     def _angle(self, places: Any) -> np.ndarray:
-        around = [self.angles[-1] - 2 * np.pi, *self.angles, self.angles[0] + 2 * np.pi]
-        return np.interp(places, np.arange(-1, len(self.angles) + 1), around)
+        """Measured from the nearest tip, so that a box hugs its names even beside a wide gap."""
+        nearest = np.clip(np.round(places), 0, len(self.angles) - 1).astype(int)
+        return self.angles[nearest] + (places - nearest) * self._pitch
 
     @property
     def _least_radius(self) -> float:
         """In font sizes, to keep neighbouring names apart."""
-        return max(LINE / np.diff(self.angles).min(), 4 * LINE)
+        return LINE * max(1 / self._pitch, 4)
 
     def project(self, places: Any, heights: Any) -> np.ndarray:
         radii = 1 - (1 - _ROOT_RADIUS) * np.asarray(heights) / self.top
         return radii[..., None] * direction(self._angle(places))
+
+    def height_at(self, points: np.ndarray) -> np.ndarray:
+        return (1 - np.linalg.norm(points, axis=-1)) * self.top / (1 - _ROOT_RADIUS)
 
     def across(self, start: float, stop: float, height: float) -> np.ndarray:
         n_steps = 2 + int(40 * abs(self._angle(stop) - self._angle(start)))

@@ -24,7 +24,7 @@ from xpcluster.plot._text import FONT_SIZE, name_ticks, shortened, widest
 from xpcluster.plot._tree_layouts import elbows
 
 _MOST_BANDS = 500
-_TREE, _STRIP = 0.28, 0.03  # Widths, where the table's is 1.
+_TREE, _STRIP = 0.28, 0.035  # Widths, where the table's is 1.
 
 
 def heatmap(
@@ -138,15 +138,17 @@ def _draw_tree(ax: Axes, tree: Skeleton) -> None:
         ax.fill_betweenx(
             [start, stop], -_STRIP, -0.2 * _STRIP, color=color_of(tree.groups[root]), linewidth=0
         )
+        if (stop - start) / edges[-1] * size_of(ax)[1] > 2 * FONT_SIZE and tree.groups[root] < 10:
+            style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "weight": "bold"}
+            ax.text(-0.6 * _STRIP, (start + stop) / 2, str(tree.groups[root]), color="white", **style)
         if start:
             ax.plot([-_STRIP, 1], [start, start], color="white", linewidth=1.5, solid_capstyle="butt")
 
 
 def _draw_key(ax: Axes, image: AxesImage, title: str) -> None:
     """In the corner under the tree, beside the column names."""
-    points = (
-        Affine2D().scale(1 / 72) + ax.figure.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
-    )
+    origin = ScaledTranslation(0, 0, ax.transAxes)  # type: ignore[arg-type]
+    points = Affine2D().scale(1 / 72) + ax.figure.figure.dpi_scale_trans + origin
     corner = ax.inset_axes((0.02, -16, 0.17, 7), transform=blended_transform_factory(ax.transAxes, points))
     clipped = np.abs(np.asarray(image.get_array())).max() > np.abs(image.get_clim()).max()
     key = ax.figure.colorbar(

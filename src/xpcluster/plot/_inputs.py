@@ -9,7 +9,8 @@ from xpcluster._checks import check_count, check_finite, check_rows
 from xpcluster._cluster import ClusterResult
 from xpcluster._dispatch import running_on, to_host
 from xpcluster._labels import encode
-from xpcluster._names import Names, Naming, take_names
+from xpcluster._names import Named, Names, Naming, take_names
+from xpcluster._tree import Tree
 from xpcluster._typing import ArrayLike
 from xpcluster.plot._colors import color_of
 
@@ -43,7 +44,11 @@ def fit_of(result: Any) -> Any:
 
 def grouping(name: str, labels: Any, n_rows: int | None) -> Grouping:
     """From labels of any kind, or a result that has them. Cluster numbers keep their own colours."""
-    labels = getattr(labels, "labels", labels)
+    if isinstance(labels, Named):
+        if not hasattr(labels, "labels"):
+            way_out = "tree.cut(n_clusters)" if isinstance(labels, Tree) else "labels or a k-means fit"
+            raise TypeError(f"{name} is a {type(labels).__name__}, which has no labels. Pass {way_out}.")
+        labels = labels.labels
     with running_on(labels) as backend:
         groups = encode(backend, name, labels, n_rows)
     distinct = to_host(groups.names)
@@ -63,17 +68,16 @@ def row_names(names: Names, own: Sequence[str] | None, n_rows: int) -> Sequence[
 
 
 def table(x: ArrayLike, n_rows: int, fit: Any, names: Names = None) -> tuple[np.ndarray, Naming]:
-    """The rows that `fit` describes. Names that `x` lacks come from the fit."""
+    """The rows that `fit` describes, with names from either."""
     x, naming = take_names(x, names)
     with running_on(x) as backend:
         values = to_host(check_finite(backend, "x", check_rows(backend, "x", x)).values)
     if len(values) != n_rows:
         raise ValueError(f"x must hold the {n_rows} rows that were clustered; it has {len(values)}.")
-    columns = naming.columns or getattr(fit, "columns", None)
-    return values, Naming(
-        getattr(fit, "names", None) or naming.rows if names is None else naming.rows,
-        columns if columns and len(columns) == values.shape[1] else None,
-    )
+    own = Naming(fit.names, fit.columns) if isinstance(fit, Named) else Naming(None, None)
+    rows = (own.rows or naming.rows) if names is None else naming.rows
+    columns = naming.columns or own.columns
+    return values, Naming(rows, columns if columns and len(columns) == values.shape[1] else None)
 
 
 def column_names(columns: Sequence[str] | None, n_columns: int) -> Sequence[str]:

@@ -15,7 +15,7 @@ from xpcluster.plot._canvas import Canvas, axes_for, keep_inside, size_of
 from xpcluster.plot._colors import FAINT, GREY, INK
 from xpcluster.plot._inputs import column_names, expect, floats, grouping, row_names, two_components
 from xpcluster.plot._point_labels import Label, PointLabels, most_telling
-from xpcluster.plot._scatter import component_titles, draw_points, map_axes, row_labels
+from xpcluster.plot._scatter import component_titles, draw_points, map_axes, room_for, row_labels
 from xpcluster.plot._text import FONT_SIZE, name_ticks, shortened, widest
 
 _BARS = "#5b7083"
@@ -54,6 +54,14 @@ def _draw_arrows(ax: Axes, pca: PCAResult, tips: np.ndarray, shown: np.ndarray) 
     return [Label(tips[j], names[j], "black") for j in shown]
 
 
+def _outermost(points: np.ndarray) -> np.ndarray:
+    """Far rows first, led by the farthest in each of 12 directions, so no corner takes every label."""
+    lengths, sectors = np.linalg.norm(points, axis=1), np.floor(np.arctan2(*points.T) * 6 / np.pi) % 12
+    order = np.argsort(-lengths, kind="stable")
+    lengths[order[np.unique(sectors[order], return_index=True)[1]]] += lengths.max()
+    return lengths
+
+
 def _draw_rows(
     ax: Canvas,
     pca: PCAResult,
@@ -65,8 +73,8 @@ def _draw_rows(
 ) -> tuple[Axes, list[Label], np.ndarray]:
     groups = None if labels is None else grouping("labels", labels, len(points))
     rows = row_names(names, pca.names, len(points))
-    named = row_labels(points, rows, groups, np.linalg.norm(points, axis=1), limit, few=10)
-    ax = map_axes(ax, points, titles, legend=groups is not None)
+    named = row_labels(points, rows, groups, _outermost(points), limit, few=12)
+    ax = map_axes(ax, points, titles, legend=groups is not None, zoom=room_for(named))
     return ax, named, draw_points(ax, points, groups)
 
 
@@ -91,7 +99,7 @@ def individuals(
     names : list, optional
         A name for each row; by default those of `pca`.
     max_labels : int, optional
-        By default all of up to 60 rows, else the 10 that contribute most to the plane.
+        By default all of up to 60 rows, else 12: the farthest from the origin in each direction.
     ax : Axes or empty Figure, optional
 
     Returns
@@ -132,7 +140,8 @@ def biplot(
     pair, titles = _plane(pca, components)
     points, tips = _pair_of(pca.scores, pair), _pair_of(pca.variables.coord, pair)
     shown = _longest(tips, max_variables, 15)
-    tips *= 0.85 * np.linalg.norm(points, axis=1).max() / (np.linalg.norm(tips, axis=1).max() or 1)
+    reach = np.quantile(np.linalg.norm(points, axis=1), 0.97)  # An outlier must not set the scale.
+    tips *= (reach or 1) / (np.linalg.norm(tips, axis=1).max() or 1)
     ax, named, drawn = _draw_rows(ax, pca, points, titles, labels, names, max_labels)
     named = _draw_arrows(ax, pca, tips, shown) + named
     PointLabels(keep_inside(ax), named, drawn, tips[shown])
@@ -226,7 +235,8 @@ def scree(pca: PCAResult, *, max_components: int = 10, ax: Canvas = None) -> Axe
     bars = ax.bar(numbers, shares, color=_BARS, label="each")
     ax.plot(numbers, np.cumsum(shares), "o-", color=GREY, markersize=3.5, linewidth=1, label="cumulative")
     if size_of(ax)[0] / (len(shares) + 0.4) > 8 * widest(["00.0"]):
-        ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=4)
+        backing = {"color": "white", "pad": 0}
+        ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=4, bbox=backing)
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(decimals=0))
     ax.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.3, len(shares) + 0.7), ylim=(0, 108))

@@ -43,10 +43,16 @@ def _ellipse(points: np.ndarray) -> np.ndarray:
 OUTLINES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"hull": _hull, "ellipse": _ellipse}
 
 
-def map_axes(ax: Canvas, points: np.ndarray, titles: Sequence[str], *, legend: bool) -> Axes:
+def room_for(labels: Sequence[Label]) -> float:
+    """How much to enlarge a figure that has these labels."""
+    return float(np.clip(np.sqrt(len(labels) / 26), 1, 1.6))
+
+
+def map_axes(ax: Canvas, points: np.ndarray, titles: Sequence[str], *, legend: bool, zoom: float = 1) -> Axes:
     """Axes with one scale for both directions, so that distances on the page are true."""
     width, height = np.ptp(points, axis=0)
-    ax = axes_for(ax, 520 + 90 * legend, 50 + 470 * float(np.clip(height / width if width else 1, 0.65, 1.1)))
+    shape = float(np.clip(height / width if width else 1, 0.65, 1.1))
+    ax = axes_for(ax, 60 + 460 * zoom + 90 * legend, 45 + 460 * zoom * shape)
     ax.set_aspect("equal", adjustable="datalim")
     ax.margins(0.1)
     ax.set(xlabel=titles[0], ylabel=titles[1])
@@ -88,7 +94,8 @@ def draw_points(
     colors, shapes = np.array(groups.colors)[groups.codes[rows]], (marks or groups).codes[rows] % len(MARKERS)
     for shape in np.unique(shapes):
         chosen = shapes == shape
-        ax.scatter(*points[rows[chosen]].T, c=colors[chosen], marker=MARKERS[shape], zorder=3, **style)
+        x, y = points[rows[chosen]].T
+        ax.scatter(x, y, c=colors[chosen], marker=MARKERS[shape], zorder=3, **style)
     add_legend(ax, _legend_entries(groups, marks))
     return points[rows]
 

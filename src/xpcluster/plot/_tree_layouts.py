@@ -40,11 +40,6 @@ def _evenly(n_tips: int) -> np.ndarray:
     return (np.arange(n_tips) + 0.5) * 2 * np.pi / n_tips
 
 
-def _shares(tree: Skeleton) -> np.ndarray:
-    """From 0 for a tip to 1 for the root, by the number of tips under the node."""
-    return np.ptp(tree.spans, axis=1) / (tree.n_tips - 1)
-
-
 def rectangular(tree: Skeleton, horizontal: bool) -> Shape:
     return _to_scale(tree, Straight(tree.n_tips, tree.top, horizontal))
 
@@ -55,15 +50,25 @@ def fan(tree: Skeleton, horizontal: bool) -> Shape:
 
 def cladogram(tree: Skeleton, horizontal: bool) -> Shape:
     """Every branch has the same slope, so none cross; slanted branches at the true heights would."""
-    frame, levels = Straight(tree.n_tips, 1.0, horizontal), _shares(tree)
+    frame, levels = Straight(tree.n_tips, 1.0, horizontal), np.ptp(tree.spans, axis=1) / (tree.n_tips - 1)
     return Shape(frame, _lines(tree, frame.project(tree.spans.mean(axis=1), levels)), levels)
 
 
 def radial(tree: Skeleton, horizontal: bool) -> Shape:
-    frame, levels = Round(_evenly(tree.n_tips), 1.0), _shares(tree) ** 0.6
-    points = frame.project(tree.spans.mean(axis=1), levels)
-    points[-1] = 0
-    return Shape(frame, _lines(tree, points), levels)
+    """Each merge sits in the middle of the chord that cuts off its tips, so no branches cross."""
+    frame = Round(_evenly(tree.n_tips), 1.0)
+    points = (frame.project(tree.spans[:, 0] - 0.3, 0) + frame.project(tree.spans[:, 1] + 0.3, 0)) / 2
+    points[: tree.n_tips] = direction(frame.angles)
+    points[-1] = points[tree.children[-1]].mean(axis=0)
+    steps = np.linspace(0, 1, 24)[:, None] ** 2  # Close together near the rim, where branches bend most.
+    branches = [_off_the_rim(start + steps * (stop - start)) for start, stop in _lines(tree, points)]
+    return Shape(frame, branches, frame.height_at(_off_the_rim(points)))
+
+
+def _off_the_rim(points: np.ndarray) -> np.ndarray:
+    """Short chords hug the rim. This is the map from Klein's disc to Poincaré's, and a further pull."""
+    squares = np.minimum(np.sum(points**2, axis=1, keepdims=True), 1)
+    return points / (1 + np.sqrt(1 - squares)) ** 1.6
 
 
 def unrooted(tree: Skeleton, horizontal: bool) -> Shape:
