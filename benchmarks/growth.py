@@ -81,6 +81,7 @@ if __name__ == "__main__":
             )
             times, peaks = f"{time_1:.3g} s, {time_10:.3g} s", f"{peak_1:,.1f}, {peak_10:,.1f}"
             print(
-                f"| {name} | {n:,} | {times} | {time_10 / time_1:.0f}x | {peaks} | {large.nbytes / 1e6:,.1f} |",
+                f"| {name} | {n:,} | {times} | {time_10 / time_1:.0f}x | {peaks} |",
+                f"{large.nbytes / 1e6:,.1f} |",
                 flush=True,
             )

@@ -31,7 +31,7 @@ def mixture(n_rows, n_columns, dtype="float32"):
 
 @functools.cache
 def real(name):
-    """scikit-learn's "digits", the "pixels" of its photograph, or "sentences" of Python's manual, embedded."""
+    """scikit-learn's "digits", the "pixels" of its photograph, or embedded "sentences" of Python's help."""
     if name == "digits":
         return datasets.load_digits().data
     if name == "pixels":

@@ -40,9 +40,9 @@ def test_kmeans_estimator(beside):
 def test_kmedoids_estimator(beside):
     beside(
         (5_000, 64),
-        KMedoids(10, method="pam", init="build"),
+        KMedoids(10, random_state=0),
         "inertia_",
-        lambda x: xc.kmedoids(x, 10, init="build", n_init=1).cost,
+        lambda x: xc.kmedoids(x, 10).cost,
     )
 
 

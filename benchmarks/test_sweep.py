@@ -321,7 +321,8 @@ def test_command(race, data, method, tmp_path):
     """Beside a script that reads, clusters and writes labels, but draws no report."""
     np.savetxt(tmp_path / "x.csv", load(data), "%.7g", ",")
     model = "KMeans(8, random_state=0)" if method == "kmeans" else "AgglomerativeClustering(8)"
-    script = f"import pandas as pd; from sklearn import cluster; pd.Series(cluster.{model}.fit_predict(pd.read_csv('x.csv', header=None))).to_csv('labels.csv')"
+    script = f"""import pandas as pd; from sklearn import cluster
+pd.Series(cluster.{model}.fit_predict(pd.read_csv('x.csv', header=None))).to_csv('labels.csv')"""
     command = [
         "-m",
         "xpcluster",

@@ -101,7 +101,7 @@ def test_i2_rounding_from_a_matrix_product_is_accepted(target, rng, metric):
         (lambda x: xc.kmeans(x, 2, metric="manhattan"), ValueError, "euclidean, sqeuclidean, cosine"),
         (lambda x: xc.kmeans(x, 2, sample_weight=[1, 1]), ValueError, "sample_weight.*each row"),
         (lambda x: xc.kmeans(x, 2, sample_weight=[1, 1, -1, 1]), ValueError, "sample_weight has a negative"),
-        (lambda x: xc.kmeans(x, 2, sample_weight=[0, 0, 0, 0]), ValueError, "sample_weight is 0"),
+        (lambda x: xc.kmeans(x, 2, sample_weight=[0, 0, 0, 0]), ValueError, "sample_weight is zero"),
         (
             lambda x: xc.pdist(x, metric="euclid"),
             ValueError,

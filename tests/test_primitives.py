@@ -231,12 +231,12 @@ def test_screened_search_is_exact_and_bounds_the_rest(target, run, rng, far):
 def test_a_spatial_index_changes_no_answer(target, run, rng, n_columns):
     # Whole numbers and halves: scores are exact, and many tie.
     anchors, offsets = (
-        rng.integers(12, size=(900, n_columns)) + 4096.0,
-        rng.integers(-1, 2, size=(900, n_columns)) / 2,
+        rng.integers(12, size=(1100, n_columns)) + 4096.0,
+        rng.integers(-1, 2, size=(1100, n_columns)) / 2,
     )
-    spread, damping = rng.integers(2, size=900) / 4, np.full(900, 0.5)
+    spread, damping = rng.integers(2, size=1100) / 4, np.full(1100, 0.5)
     groups = np.where(
-        rng.random(900) < 0.4, -1, anchors[:, 0].astype(int) // 3 % 3 * 2 + rng.integers(2, size=900)
+        rng.random(1100) < 0.4, -1, anchors[:, 0].astype(int) // 3 % 3 * 2 + rng.integers(2, size=1100)
     )
     scores = cdist(anchors + offsets, anchors + offsets, "sqeuclidean") + spread + spread[:, None]
     scores[(groups == groups[:, None]) | (groups < 0)] = np.inf
@@ -341,7 +341,7 @@ def test_join_edges_numbers_nodes_as_scipy(target, run, rng):
 
 @pytest.mark.parametrize(
     ("n_sets", "n_runs", "n_centers", "n_columns"),
-    [(1, 1, 70, 67), (1, 1, 150, 3), (1, 3, 5, 4), (3, 3, 19, 4)],
+    [(1, 1, 70, 67), (2, 2, 21, 130), (1, 1, 150, 3), (1, 3, 5, 4), (3, 3, 19, 4)],
 )
 def test_assign_finds_the_lowest_nearest_center_whatever_it_remembers(
     target, run, rng, n_sets, n_runs, n_centers, n_columns
@@ -421,6 +421,24 @@ def test_standardize_and_segment_sum(target, run, rng):
     standard, sums = run(both, x, ids, parts)
     target.assert_close(standard, (x - parts[0] - parts[1]) / parts[2])
     target.assert_close(sums, [x[ids == k].sum(axis=0) for k in range(10)])
+
+
+@pytest.mark.parametrize("n_columns", [3, 70])
+def test_column_products_and_thin_product(target, run, rng, n_columns):
+    x, block = (
+        target.round(rng.normal(size=(301, n_columns)) + 5),
+        target.round(rng.normal(size=(n_columns, 11))),
+    )
+    parts = target.round(rng.random((3, n_columns)) + 1)
+
+    def both(backend, x, parts, block):
+        products = backend.column_products(x, Standardizer(parts[0, :], parts[1, :], parts[2, :]))
+        return backend.xp.astype(products, x.dtype), backend.thin_product(x, block)
+
+    products, product = run(both, x, parts, block)
+    standard = (x - parts[0] - parts[1]) / parts[2]
+    target.assert_close(products, standard.T @ standard)
+    target.assert_close(product, x @ block)
 
 
 def test_lowest_in_group_and_group_extents(target, run, rng):

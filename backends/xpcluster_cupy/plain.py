@@ -59,8 +59,8 @@ class CupyBackend(Backend):
         array[ids] = values
         return array
 
-    def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
-        absolute, relative = super().screen_error(dtype, n_columns)
+    def product_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
+        absolute, relative = super().product_error(dtype, n_columns)
         if dtype == np.float32 and _products_may_use_tf32():
             # Each factor of the product and of the norms loses up to 2^-10, and sums are truncated.
             absolute = 4 * absolute + 5 * 2.0**-10

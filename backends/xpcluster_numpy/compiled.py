@@ -22,7 +22,18 @@ from xpcluster._primitives.records import (
 )
 from xpcluster._typing import Array, DType
 from xpcluster_numpy import threads, union_find
-from xpcluster_numpy.kernels import boxes, distances, matrices, neighbours, simd, stress, sums, triangles
+from xpcluster_numpy.kernels import (
+    boxes,
+    distances,
+    long_rows,
+    matrices,
+    neighbours,
+    products,
+    simd,
+    stress,
+    sums,
+    triangles,
+)
 from xpcluster_numpy.kernels import centers as center_kernels
 from xpcluster_numpy.kernels import groups as group_kernels
 from xpcluster_numpy.kernels.compiling import compiled, frozen
@@ -56,9 +67,21 @@ class NumbaBackend(NumpyBackend):
         return sums.column_sums(x, origin) if x.flags.c_contiguous else super().column_sums(x, origin)
 
     def standardize(self, x: Array, by: Standardizer) -> Array:
-        if by.center is None or by.center.dtype != x.dtype or not x.flags.c_contiguous:
-            return super().standardize(x, by)
-        return sums.standardize(x, by)
+        return products.standardize(x, by) if products.suits(x, by) else super().standardize(x, by)
+
+    def column_products(self, x: Array, by: Standardizer) -> Array:
+        if products.suits(x, by) and x.shape[1] <= 512:
+            return products.column_products(x, by)
+        return super().column_products(x, by)
+
+    def thin_product(self, matrix: Array, block: Array) -> Array:
+        if (
+            block.shape[1] > 2 * simd.lanes_of(matrix.dtype)
+            or block.dtype != matrix.dtype
+            or not matrix.flags.c_contiguous
+        ):
+            return super().thin_product(matrix, block)
+        return products.thin_product(matrix, block)
 
     def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
         return group_kernels.segment_sum(values, ids, n_segments)
@@ -72,8 +95,8 @@ class NumbaBackend(NumpyBackend):
     def asymmetry(self, matrix: Array, ratio: float) -> tuple[Array, Array]:
         return triangles.asymmetry(matrix, ratio)
 
-    def square_form(self, distances: Array, n_rows: int, unit: Array) -> Array:
-        return triangles.square_form(distances, n_rows, unit)
+    def square_form(self, distances: Array, n_rows: int, unit: Array, squared: bool = False) -> Array:
+        return triangles.square_form(distances, n_rows, unit, squared)
 
     def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
         return group_kernels.group_extents(matrix, groups)
@@ -110,8 +133,8 @@ class NumbaBackend(NumpyBackend):
         return neighbours.two_nearest(queries, rows, candidates, kernel)
 
     def spatial_ranks(self, x: Array) -> Array | None:
-        # Boxes rule out little until there are several rows for each of the 2^d corners.
-        pays = x.shape[1] <= 16 and x.shape[0] >= min(max(2 ** (x.shape[1] + 6), 1000), self.budget // 2048)
+        # Measured: below this many rows, boxes rule out too little to beat a full scan.
+        pays = x.shape[1] <= 16 and x.shape[0] >= min(2 ** (1.5 * x.shape[1] + 6), self.budget // 256)
         return boxes.spatial_ranks(x) if pays else None
 
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
@@ -152,7 +175,10 @@ class NumbaBackend(NumpyBackend):
         return joined
 
     def assign(self, x: Array, centers: Array, previous: Assignment | None = None) -> Assignment:
-        return center_kernels.assign(x, centers, previous, search.rounding(self, x.dtype, x.shape[2]))
+        margin = search.rounding(self, x.dtype, x.shape[2])
+        if long_rows.suits(centers):
+            return long_rows.assign(x, centers, previous, margin)
+        return center_kernels.assign(x, centers, previous, margin)
 
     def moments(
         self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None

@@ -1,22 +1,27 @@
 """The NumPy backend for small jobs. It never imports numba, so they never wait for a compiler."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from xpcluster._primitives import Backend
+from xpcluster._primitives.formulas import SQUARES, Kernel
+from xpcluster._primitives.records import Moments
 from xpcluster._typing import Array, DType
 from xpcluster_numpy.union_find import join_edges
 
 _CACHE_BYTES = 4 * 2**20
+# einsum is several times faster than sum on short rows, but it does not add pairwise.
+_LONGEST_EINSUM = 512
 
 
 @dataclass(frozen=True)
 class NumpyBackend(Backend):
     """The portable primitives, with NumPy's own indexing where the Array API has none."""
 
-    compile_above: ClassVar[float] = 2.5e5
+    compile_above: ClassVar[float] = 2e6
     """Jobs of more operations than this use the compiled kernels."""
 
     default_float: ClassVar[DType] = np.dtype(np.float64)
@@ -55,6 +60,51 @@ class NumpyBackend(Backend):
 
     def largest_magnitude(self, x: Array) -> Array:
         return np.maximum(x.max(), -x.min())
+
+    def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+        if kernel.fold != SQUARES.fold or a.shape[-1] > _LONGEST_EINSUM:
+            return super().reduce_gaps(a, b, kernel, unit)
+        gaps = a - b
+        return kernel.finish(np, np.einsum("...i,...i->...", gaps, gaps), None, kernel.p, unit)
+
+    def moments(
+        self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
+    ) -> Moments:
+        n_runs, n_clusters, n_columns = centers.shape
+        runs, rows = np.nonzero(labels >= 0 if previous is None else labels != previous)
+        moved, members = np.bincount(runs, minlength=n_runs), labels[runs, rows]
+        if previous is not None:
+            members = np.concatenate([members, previous[runs, rows]])
+            runs, rows = np.concatenate([runs, runs]), np.concatenate([rows, rows])
+        signs = (members >= 0) * np.where(np.arange(rows.shape[0]) < moved.sum(), 1.0, -1.0)
+        shares, ids = (
+            signs if weights is None else signs * weights[rows],
+            runs * n_clusters + np.maximum(members, 0),
+        )
+        gaps = (
+            x.reshape(-1, n_columns)
+            .take(runs % x.shape[0] * x.shape[1] + rows, axis=0)
+            .astype(np.float64, copy=False)
+        )
+        gaps -= centers.reshape(-1, n_columns).take(ids, axis=0)
+
+        def total(
+            values: np.ndarray, ids: np.ndarray = ids, shape: tuple[int, ...] = centers.shape[:2]
+        ) -> np.ndarray:
+            return (
+                np.bincount(ids.ravel(), values.ravel(), math.prod(shape))
+                .astype(np.float64, copy=False)
+                .reshape(shape)
+            )
+
+        offset = total(gaps * shares[:, None], ids[:, None] * n_columns + np.arange(n_columns), centers.shape)
+        return Moments(
+            moved,
+            total(signs).astype(np.intp),
+            total(shares),
+            offset,
+            total(shares * np.einsum("ij,ij->i", gaps, gaps)),
+        )
 
     def lowest(self, values: Array, count: int) -> Array:
         if values.shape[-1] < 16 * count:

@@ -224,5 +224,5 @@ def check_weights(backend: Backend, name: str, values: ArrayLike, n_rows: int) -
         raise ValueError(f"{name} must have one value for each row, shape ({n_rows},); got {weights.shape}.")
     table = check_finite(backend, name, weights)
     refuse(backend, backend.xp.min(weights) < 0, f"{name} has a negative value. Weights must be 0 or more.")
-    refuse(backend, table.magnitude == 0, f"{name} is 0 everywhere. At least one weight must be positive.")
+    refuse(backend, table.magnitude == 0, f"{name} is zero everywhere. At least one weight must be positive.")
     return table

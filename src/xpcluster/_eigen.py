@@ -61,7 +61,7 @@ def krylov_eigenpairs(
             continue
         kept = (n_blocks // 2) * block if full else block
         values, vectors, products, residuals, error = _ritz(backend, basis, images, count=count, kept=kept)
-        converged = backend.read(error <= max(64 * eps, 1e-13))
+        converged = backend.read(error <= max(64 * eps, 1e-12))
         if converged is not False:
             return Eigenpairs(values[:count], vectors[:, :count]) if converged else None
         if full:

@@ -9,7 +9,7 @@ from xpcluster._dispatch import running_on
 from xpcluster._kmeans.fit import Plan, mean_metric, run_batch, runs_per_batch
 from xpcluster._kmeans.lloyd import split_squares
 from xpcluster._kmeans.seeding import SEEDINGS, first_best, pick_rows
-from xpcluster._kmedoids.fit import fit_kmedoids
+from xpcluster._kmedoids.fit import labels_by_count
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
 from xpcluster._metrics import EUCLIDEAN, find_metric, transform_rows
@@ -134,7 +134,7 @@ def gap_statistic(
     metric, p, beta
         For the clustering. As in R, the dispersion is always Euclidean.
     n_init : int
-        Starts for each k-means or k-medoids fit.
+        Starts for each k-means fit. k-medoids has one, PAM's.
 
     Returns
     -------
@@ -157,7 +157,9 @@ def gap_statistic(
         n_refs, n_init = check_count("n_refs", n_refs, 2), check_count("n_init", n_init, 1)
         power, pick = check_count("power", power, 1, 2, "R's d.power"), choose("rule", rule, RULES)
         along_axes = choose("reference", reference, {"pca": True, "box": False})
-        backend = backend.for_work(math.prod(x.shape) * n_refs * max_clusters / 4)
+        backend = backend.for_work(
+            math.prod(x.shape) * (n_refs * max_clusters if method == "kmeans" else 2 * x.shape[0])
+        )
         unit = unit_for(backend, check_finite(backend, "x", x).magnitude, only_if_needed=True)
         x = in_units(backend, x, unit)
         box = _box(backend, x, along_axes)
@@ -212,12 +214,10 @@ def _cluster_sets(
         return xp.stack([tree.cut([1, *counts]).mT for tree in trees if isinstance(tree, Tree)])
     if recipe.method == "kmedoids":
         metric = find_metric(recipe.metric, recipe.p, n_columns)
-        sources = [Source(sets[i, ...], n_rows, metric) for i in range(n_sets)]
-        fits = (
-            [fit_kmedoids(backend, source, k, recipe.seed, "auto", n_init) for source in sources]
-            for k in counts
+        by_set = (
+            labels_by_count(backend, Source(sets[i, ...], n_rows, metric), counts) for i in range(n_sets)
         )
-        return xp.stack([together, *(xp.stack([fit.labels for fit in by_set]) for by_set in fits)], axis=1)
+        return xp.stack([xp.stack([together[0, :], *labels]) for labels in by_set])
 
     metric = mean_metric(recipe.metric)
     rows = xp.reshape(transform_rows(backend, "x", xp.reshape(sets, (-1, n_columns)), metric), sets.shape)

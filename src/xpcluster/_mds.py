@@ -8,7 +8,7 @@ from xpcluster import _gradients as gradients
 from xpcluster._checks import check_count, guarded, warn
 from xpcluster._dispatch import running_on
 from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_eigenpairs, krylov_pays
-from xpcluster._metrics import EUCLIDEAN, Metric
+from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Named, Names, Sheet, by_column, numbered
 from xpcluster._pca.fit import above_rounding, fit_pca
 from xpcluster._precomputed import (
@@ -129,7 +129,7 @@ def mds(
 def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
     xp, (x, n_rows, metric) = backend.xp, source
     if metric == EUCLIDEAN:
-        fit = fit_pca(backend.for_work(math.prod(x.shape) / 4), x, min(count, *x.shape))
+        fit = fit_pca(backend.for_work(4 * math.prod(x.shape)), x, min(count, *x.shape))
         real = above_rounding(backend, fit.sdev, x.shape[1])
         points = xp.where(real, fit.scores * axis_signs(backend, fit.scores), 0.0)
         points = xp.concat([points, backend.full((n_rows, count - points.shape[1]), 0, x.dtype)], axis=1)
@@ -146,7 +146,9 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
     x, unit = require_matrix(
         backend, source, "MDS", _WAY_OUT, copies=1.1 if krylov_pays(n_rows, count) else 6
     )
-    squares, unit = _squared_distances(backend, x, unit, n_rows=n_rows, metric=metric)
+    squares, unit = distance_square(
+        backend, x, unit, n_rows=n_rows, metric=metric, near_one=True, squared=True
+    )
     squares = backend.with_gradient(
         squares, gradients.square, source.values, unit, n_rows=n_rows, metric=metric, power=2
     )
@@ -195,15 +197,6 @@ def _as_eigenvalues(backend: Backend, sdev: Array, n_rows: int, count: int) -> A
     return backend.xp.concat([sdev * sdev * (n_rows - 1), backend.full(count - sdev.shape[0], 0, sdev.dtype)])
 
 
-@staged
-def _squared_distances(
-    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
-) -> tuple[Array, Array]:
-    values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, near_one=True)
-    values *= values
-    return values, unit
-
-
 def _centered(backend: Backend, columns: Array) -> Array:
     xp = backend.xp
     return columns - xp.astype(xp.sum(columns, axis=0, dtype=backend.wide) / columns.shape[0], columns.dtype)
@@ -216,7 +209,7 @@ def _inner_products(backend: Backend, squares: Array) -> Array:
 
 @staged
 def _apply_centered(backend: Backend, squares: Array, block: Array) -> Array:
-    return _centered(backend, squares @ _centered(backend, block)) * -0.5
+    return _centered(backend, backend.thin_product(squares, _centered(backend, block))) * -0.5
 
 
 @staged

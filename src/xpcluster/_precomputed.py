@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from xpcluster._checks import as_floats, check_finite, check_rows, refuse, warn
-from xpcluster._metrics import Metric, find_metric, is_precomputed, prepare
+from xpcluster._metrics import EUCLIDEAN, Metric, find_metric, is_precomputed, prepare
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Rows
+from xpcluster._primitives.formulas import SQUARES
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import unit_for, working_magnitude
 
@@ -113,19 +114,31 @@ def require_matrix(
 
 @staged
 def distance_square(
-    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None, near_one: bool = False
+    backend: Backend,
+    x: Array,
+    unit: Array,
+    *,
+    n_rows: int,
+    metric: Metric | None,
+    near_one: bool = False,
+    squared: bool = False,
 ) -> tuple[Array, Array]:
     """A new, exactly symmetric matrix, and what 1 in it is worth.
 
-    Its entries are of the working magnitude, which is safe to square, or else `near_one`.
+    Its entries are of the working magnitude, which is safe to square, or else `near_one`; then `squared`.
     """
     reach = working_magnitude(backend, x.dtype)
     if metric is None:
         unit = unit * reach if near_one else unit
-        return backend.square_form(x, n_rows, unit), unit
+        return backend.square_form(x, n_rows, unit, squared), unit
     inner = 1 / reach if metric.degree == 2 or (near_one and metric.degree) else 1.0
     worth = in_input_units(backend.full((), 1, x.dtype), unit / inner, metric)
-    return backend.distance_block(x, None, metric.kernel, inner), worth
+    if squared and metric == EUCLIDEAN:
+        return backend.distance_block(x, None, SQUARES, inner), worth
+    values = backend.distance_block(x, None, metric.kernel, inner)
+    if squared:
+        values *= values
+    return values, worth
 
 
 # The functions below take the array from `working_input`. Given distances keep their units; those of

@@ -84,7 +84,7 @@ def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 
             check_count("ddof", ddof, 0),
         )
         x = check_rows(backend, "x", x, min_rows=ddof + 1 if scale else 1)
-        backend = backend.for_work(x.shape[0] * x.shape[1] / 4).for_rows_of(x)
+        backend = backend.for_work(4 * x.shape[0] * x.shape[1]).for_rows_of(x)
         check_centerable(backend, x)
         if not center and not scale:
             return backend.xp.astype(x, x.dtype, copy=True)

@@ -17,7 +17,6 @@ from xpcluster._dispatch import running_on
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import MatrixStore
 from xpcluster._mds import classical_axes
-from xpcluster._metrics import Metric
 from xpcluster._names import Named, Names, Sheet, by_column, numbered
 from xpcluster._precomputed import check_source, distance_square, require_matrix
 from xpcluster._primitives import Backend, pairs, staged
@@ -107,7 +106,7 @@ def smacof(
     max_iter : int
     tol : float
         Stop once an iteration lowers the stress by less than `tol` times the weighted sum of the squared
-        given distances. 0 runs all `max_iter` iterations.
+        distances that the points explain. 0 runs all `max_iter` iterations.
     seed : int
         For a random start.
 
@@ -117,7 +116,7 @@ def smacof(
     """
     with running_on(x) as backend:
         xp, source = backend.xp, check_source(backend, x, metric, p)
-        n_rows, dtype, backend = source.n_rows, source.values.dtype, backend.for_work(source.work)
+        n_rows, dtype, backend = source.n_rows, source.values.dtype, backend.for_work(3 * source.work)
         count = check_count("n_components", n_components, 1, n_rows, "the number of rows")
         max_iter, tol, seed = (
             check_count("max_iter", max_iter, 1),
@@ -127,7 +126,7 @@ def smacof(
         start = _check_start(backend, init, (n_rows, count), dtype)
         way_out = "mds with metric='euclidean' needs no matrix. float32 halves it."
         x, unit = require_matrix(backend, source, "Stress MDS", way_out, copies=2.1 if weights is None else 8)
-        targets, unit = _targets(backend, x, unit, n_rows=n_rows, metric=source.metric)
+        targets, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=source.metric, near_one=True)
         targets = backend.with_gradient(
             targets, gradients.square, source.values, unit, n_rows=n_rows, metric=source.metric
         )
@@ -195,13 +194,6 @@ def _square_weights(backend: Backend, weights: Array, largest: Array, *, n_rows:
 
 
 @staged
-def _targets(
-    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
-) -> tuple[Array, Array]:
-    return distance_square(backend, x, unit, n_rows=n_rows, metric=metric, near_one=True)
-
-
-@staged
 def _start_squares(backend: Backend, targets: Array, weights: Array | None) -> Array:
     xp, squares = backend.xp, targets * targets
     if weights is None:
@@ -258,9 +250,9 @@ def _majorize(
     def improve(state: tuple[_Layout, Array, Array]) -> tuple[_Layout, Array, Array]:
         report(backend, "Stress iterations", lambda: state[1], None)
         layout = majorizer.improved(state[0])
-        converged = ((state[0].stress - layout.stress < tol * majorizer.total) & (tol > 0)) | (
-            layout.stress == 0
-        )
+        converged = (
+            (state[0].stress - layout.stress < tol * (majorizer.total - layout.stress)) & (tol > 0)
+        ) | (layout.stress == 0)
         return layout, state[1] + 1, converged
 
     state = (

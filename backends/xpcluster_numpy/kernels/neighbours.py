@@ -20,6 +20,7 @@ from xpcluster_numpy.kernels.tiles import (
     WIDE_ROWS,
     narrow_tile,
     pack,
+    squared_gap,
     tile_of,
     wide_lanes,
     wide_tile,
@@ -307,28 +308,6 @@ def two_nearest_by_tree(points: Points, rows: np.ndarray, margin: float) -> Near
     return Nearest(*(part[back] for part in state.found()))
 
 
-@simd("float")
-def _squared_gap(
-    xp: Emitter, a: Memory, a_offsets: Memory | None, i: Lanes, b: Memory, b_offsets: Memory | None, j: Lanes
-) -> tuple[Lanes]:
-    count, n_columns = 128 // a.itemsize, a.shape[1]
-
-    def add(width: int, column: Lanes, total: Lanes) -> tuple[Lanes]:
-        gap = a.load((i, column), width) - b.load((j, column), width)
-        if a_offsets is not None and b_offsets is not None:
-            gap = gap + (a_offsets.load((i, column), width) - b_offsets.load((j, column), width))
-        return (total + gap * gap,)
-
-    start, total = n_columns * 0, xp.full(0, 0.0, a)
-    for width in (count, 4, 1):
-        stop = n_columns / width * width
-        total = total + xp.sum(
-            xp.fold(start, stop, width, functools.partial(add, width), [xp.full(width, 0.0, a)])[0]
-        )
-        start = stop
-    return (total,)
-
-
 @kernel()
 def _paired_squares(
     first: np.ndarray,
@@ -343,7 +322,7 @@ def _paired_squares(
     for pair in range(rows.shape[0]):
         i, j, total = rows[pair], columns[pair], 0.0
         if groups[j] >= 0:
-            total = _squared_gap(first, first_offsets, i, second, second_offsets, j)[0]
+            total = squared_gap(first, first_offsets, i, second, second_offsets, j)[0]
         out[pair] = total
 
 

@@ -171,8 +171,20 @@ class Emitter:
         name = f"llvm.vector.reduce.fadd.{self._suffix(lanes)}"
         return self.call(name, lanes.element, lanes.element(-0.0), lanes.value, flags=["reassoc"])
 
+    def bits(self, flags: Lanes) -> Lanes:
+        """One bit for each lane, in an integer."""
+        return Lanes(
+            self, self.builder.zext(self.builder.bitcast(flags.value, ir.IntType(flags.count)), _INT64)
+        )
+
     def any(self, flags: Lanes) -> Lanes:
-        return Lanes(self, self.builder.bitcast(flags.value, ir.IntType(flags.count))) != 0
+        return self.bits(flags) != 0
+
+    def count_ones(self, bits: Lanes) -> Lanes:
+        return Lanes(self, self.builder.ctpop(bits.value))
+
+    def trailing_zeros(self, bits: Lanes) -> Lanes:
+        return Lanes(self, self.builder.cttz(bits.value, ir.IntType(1)(0)))
 
     def transpose(self, rows: list[Lanes]) -> list[Lanes]:
         """Transpose a square of registers, by interleaving its halves log2(n) times."""
@@ -211,6 +223,21 @@ class Emitter:
             for slot, lanes in zip(slots, after, strict=True):
                 builder.store(lanes.value, slot)
         return [Lanes(self, builder.load(slot)) for slot in slots]
+
+    def sum_along(
+        self, length: Lanes, count: int, terms: Callable[[Lanes, int], Lanes], like: Memory
+    ) -> Lanes:
+        """Add up ``terms(start, width)`` over `length` places: `count` at a time, then in narrower steps."""
+        start, total = length * 0, self.full(0, 0.0, like)
+        for width in sorted({count, min(count, 4), 1}, reverse=True):
+            stop = length / width * width
+
+            def add(place: Lanes, partial: Lanes, width: int = width) -> tuple[Lanes]:
+                return (partial + terms(place, width),)
+
+            with_terms = self.fold(start, stop, width, add, [self.full(width, 0.0, like)])[0]
+            start, total = stop, total + self.sum(with_terms)
+        return total
 
 
 def simd(*returns: str) -> Callable[[Callable[..., Any]], Any]:

@@ -4,11 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.records import Moments, Standardizer
+from xpcluster._primitives.records import Moments
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
-from xpcluster_numpy.kernels.simd import lanes_of
-from xpcluster_numpy.kernels.tiles import NARROW_ROWS, narrow_tile, pack
+from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel, unsigned
+from xpcluster_numpy.kernels.simd import REGISTER_BYTES, Emitter, Lanes, Memory, simd
+from xpcluster_numpy.kernels.tiles import (
+    WIDE_ROWS,
+    prefetch,
+    transpose,
+    wide_lanes,
+    wide_tile,
+)
 
 _STREAMED = 16
 
@@ -49,26 +55,21 @@ def column_sums(x: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.sum(threads.run_all(task, threads.fixed_shares(x.shape[0], x.shape[1], x.shape[1])), axis=0)
 
 
+@simd("float")
+def _add_gaps(
+    xp: Emitter, centers: Memory, totals: Memory, cluster: Lanes, x: Memory, row: Lanes, share: Lanes
+) -> tuple[Lanes]:
+    """Add ``share * (x[row] - centers[cluster])`` to the cluster's total, and return the squared gap."""
+
+    def gaps(column: Lanes, count: int) -> Lanes:
+        gap = centers.load((cluster, column), count) - x.load((row, column), count)
+        totals[cluster, column] = totals.load((cluster, column), count) - gap * share
+        return gap * gap
+
+    return (xp.sum_along(x.shape[1], 2 * REGISTER_BYTES // 8, gaps, centers),)
+
+
 @kernel()
-def _standardize(
-    x: np.ndarray, center: np.ndarray, remainder: np.ndarray, scale: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(x.shape[0]):
-        for j in range(x.shape[1]):
-            value = (x[i, j] - center[j]) - remainder[j]
-            out[i, j] = value / scale[j] if scale.shape[0] else value
-
-
-def standardize(x: np.ndarray, by: Standardizer) -> np.ndarray:
-    out, scale = (
-        aligned(x.shape, x.dtype),
-        np.empty(0, x.dtype) if by.scale is None else np.full(x.shape[1], by.scale),
-    )
-    _standardize(frozen(x), frozen(by.center), frozen(by.remainder), frozen(scale), out)
-    return out
-
-
-@kernel(reorder=True)
 def _add_members(
     x: np.ndarray,
     weights: np.ndarray,
@@ -80,6 +81,7 @@ def _add_members(
     moved: np.ndarray,
     counts: np.ndarray,
     offset: np.ndarray,
+    queue: np.ndarray,
 ) -> None:
     """`weights` and `previous` may be empty. `counts` holds the sizes, weights and squares."""
     for run in range(runs[0], runs[1]):
@@ -88,28 +90,22 @@ def _add_members(
             labels[run, rows[0] : rows[1]],
             previous[run, rows[0] : rows[1]],
         )
+        own_centers, totals, tally, n_moved = centers[run], offset[run], counts[run], 0
         for i in range(now.shape[0]):
-            old = before[i] if before.shape[0] else -1
-            if now[i] == old:
-                continue
-            moved[run] += 1
-            row, weight = data[rows[0] + i], weights[rows[0] + i] if weights.shape[0] else 1.0
-            for side in range(2):
-                cluster, sign = (now[i], 1.0) if side == 0 else (old, -1.0)
+            queue[unsigned(n_moved)] = i
+            n_moved += now[i] != (before[i] if before.shape[0] else -1)
+        moved[run] = n_moved
+        for k in range(n_moved):
+            i = queue[k]
+            prefetch(data, rows[0] + queue[min(k + 4, n_moved - 1)], 0, data.shape[1])
+            weight = weights[rows[0] + i] if weights.shape[0] else 1.0
+            for side in range(2 if before.shape[0] else 1):
+                cluster, sign = (now[i], 1.0) if side == 0 else (before[i], -1.0)
                 if cluster >= 0:
-                    center, total, share, square = (
-                        centers[run, cluster],
-                        offset[run, cluster],
-                        sign * weight,
-                        0.0,
-                    )
-                    for j in range(row.shape[0]):
-                        gap = row[j] - center[j]
-                        total[j] += share * gap
-                        square += gap * gap
-                    counts[run, cluster, 0] += sign
-                    counts[run, cluster, 1] += share
-                    counts[run, cluster, 2] += share * square
+                    square = _add_gaps(own_centers, totals, cluster, data, rows[0] + i, sign * weight)[0]
+                    tally[cluster, 0] += sign
+                    tally[cluster, 1] += sign * weight
+                    tally[cluster, 2] += sign * weight * square
 
 
 def moments(
@@ -136,7 +132,15 @@ def moments(
     def task(item: tuple[int, tuple[int, int]]) -> None:
         share, runs = item
         rows = (shares[share].start, shares[share].stop)
-        _add_members(*inputs, runs, rows, moved[share], counts[share], offset[share])
+        _add_members(
+            *inputs,
+            runs,
+            rows,
+            moved[share],
+            counts[share],
+            offset[share],
+            np.empty(rows[1] - rows[0], np.intp),
+        )
 
     by_run = threads.split(n_runs, 4 * shares[0].stop * (n_columns + 8))
     threads.run_all(task, [(share, runs) for share in range(len(shares)) for runs in by_run])
@@ -144,68 +148,56 @@ def moments(
     return Moments(moved.sum(axis=0), sizes.astype(np.intp), weight, offset.sum(axis=0), square)
 
 
-_TRIAL_BLOCK = 256
-
-
 @kernel()
 def _cap_trials(
     x: np.ndarray,
     weights: np.ndarray,
     trials: np.ndarray,
+    numbers: np.ndarray,
     caps: np.ndarray,
     start: int,
     stop: int,
     out: np.ndarray,
-    panels: np.ndarray,
-    block: np.ndarray,
+    panel: np.ndarray,
+    tile: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    n_rows, n_trials, lanes, packed = x.shape[1], trials.shape[1], panels.shape[2], -1
+    """Each item is one panel of rows in one run."""
+    n_rows, n_trials, lanes = x.shape[1], trials.shape[1], panel.shape[2]
     for item in range(start, stop):
-        run, top = divmod(item, (n_rows + _TRIAL_BLOCK - 1) // _TRIAL_BLOCK)
-        top, data = top * _TRIAL_BLOCK, x[run % x.shape[0]]
-        height = min(_TRIAL_BLOCK, n_rows - top)
-        if run != packed:
-            for i in range(n_trials):
-                rows[i] = i
-            pack(trials[run], rows[:n_trials], panels)
-            packed = run
-        for i in range(_TRIAL_BLOCK):
+        run, top = divmod(item, (n_rows + lanes - 1) // lanes)
+        top, data = top * lanes, x[run % x.shape[0]]
+        for i in range(lanes):
             rows[i] = min(top + i, n_rows - 1)
-        for first in range(0, height, NARROW_ROWS):
-            for panel in range(panels.shape[0]):
-                narrow_tile(
-                    data, None, rows, first, panels, None, panel, 0.0, 1.0, block, first, panel * lanes
-                )
-        limits, factors = caps[run, top:], weights[top:]
-        for trial in range(n_trials):
-            target = out[run, trial, top:]
-            for i in range(height):
-                target[i] = min(
-                    block[i, trial] * factors[i] if factors.shape[0] else block[i, trial], limits[i]
-                )
+        transpose(data, rows, 0, x.shape[2], panel[0], 0, 0)
+        limits, factors = caps[run, top : top + lanes], weights[top : top + lanes]
+        for first in range(0, n_trials, WIDE_ROWS):
+            for i in range(first * lanes // n_trials, min((first + WIDE_ROWS) * lanes // n_trials, lanes)):
+                prefetch(data, min(top + lanes + i, n_rows - 1), 0, x.shape[2])
+            wide_tile(trials[run], None, numbers, first, panel, None, 0, 0.0, 1.0, tile, 0, 0)
+            for trial in range(min(WIDE_ROWS, n_trials - first)):
+                target, squares = out[run, first + trial, top:], tile[trial]
+                for i in range(limits.shape[0]):
+                    value = squares[i] * factors[i] if factors.shape[0] else squares[i]
+                    target[i] = value if value < limits[i] else limits[i]
 
 
 def capped_squares(
     x: np.ndarray, weights: np.ndarray | None, trials: np.ndarray, caps: np.ndarray
 ) -> np.ndarray:
-    (n_runs, n_trials, n_columns), n_rows, lanes = trials.shape, x.shape[1], lanes_of(x.dtype)
-    n_panels, out = -(-n_trials // lanes), np.empty((n_runs, n_trials, n_rows), x.dtype)
+    (n_runs, n_trials, n_columns), n_rows, lanes = trials.shape, x.shape[1], wide_lanes(x.dtype)
+    numbers, out = np.arange(n_trials + WIDE_ROWS) % n_trials, np.empty((n_runs, n_trials, n_rows), x.dtype)
     inputs = (
         frozen(x),
         frozen(np.empty(0) if weights is None else weights, x.dtype),
         frozen(trials),
+        numbers,
         frozen(caps),
     )
 
     def task(start: int, stop: int) -> None:
-        panels, block = (
-            aligned((n_panels, n_columns, lanes), x.dtype),
-            aligned((_TRIAL_BLOCK, n_panels * lanes), x.dtype),
-        )
-        _cap_trials(*inputs, start, stop, out, panels, block, np.empty(max(_TRIAL_BLOCK, n_trials), np.intp))
+        panel, tile = aligned((1, n_columns, lanes), x.dtype), aligned((WIDE_ROWS, lanes), x.dtype)
+        _cap_trials(*inputs, start, stop, out, panel, tile, np.empty(lanes, np.intp))
 
-    threads.run_split(
-        task, n_runs * -(-n_rows // _TRIAL_BLOCK), min(n_rows, _TRIAL_BLOCK) * lanes * (n_columns + 16)
-    )
+    threads.run_split(task, n_runs * -(-n_rows // lanes), lanes * 16 * (n_columns + 16))
     return out

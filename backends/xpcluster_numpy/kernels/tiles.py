@@ -6,6 +6,7 @@ pair, so they need no recheck and do not depend on the tiling.
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,13 @@ def wide_lanes(dtype: DType) -> int:
 
 
 @functools.cache
-def tile_of(distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES) -> Any:
-    """The tile function for a distance. Its power comes at run time, as the argument `p`."""
+def tile_of(
+    distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES, fetch_next: bool = False
+) -> Any:
+    """The tile function for a distance. Its power comes at run time, as the argument `p`.
+
+    With `fetch_next` it prefetches the rows of the next tile as it goes, for rows scattered in memory.
+    """
 
     @simd()
     def tile(
@@ -49,7 +55,7 @@ def tile_of(distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES
         out_column: Lanes,
     ) -> None:
         """Write the distances from ``x[rows[first:first + n_rows]]`` to ``panels[panel]`` into `out`."""
-        count, n_columns = n_bytes // x.itemsize, x.shape[1]
+        count, line, n_columns = n_bytes // x.itemsize, 64 // x.itemsize, x.shape[1]
         chosen = [rows[first + i] for i in range(n_rows)]
         zeros, p = [xp.full(count, 0.0, x)] * n_rows, xp.full(0, p, x)
 
@@ -68,17 +74,24 @@ def tile_of(distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES
                     ]
                 return [join(totals[i], how.term(xp, *pairs[i], guides[i], p)) for i in range(n_rows)]
 
-            def add_run(start: Lanes, *totals: Lanes) -> list[Lanes]:
-                return list(
-                    map(
-                        join,
-                        totals,
-                        xp.fold(start, xp.minimum(start + _RUN, n_columns), 1, add_column, zeros),
-                    )
-                )
+            def add_line(start: Lanes, *totals: Lanes) -> Sequence[Lanes]:
+                for i in range(n_rows):
+                    x.prefetch((rows[first + n_rows + i], start))
+                return xp.fold(0, line, 1, lambda column, *sums: add_column(start + column, *sums), totals)
+
+            def run_from(start: Any) -> list[Lanes]:
+                stop = xp.minimum(n_columns, start + _RUN)
+                if not fetch_next:
+                    return xp.fold(start, stop, 1, add_column, zeros)
+                whole = stop / line * line
+                return xp.fold(whole, stop, 1, add_column, xp.fold(start, whole, line, add_line, zeros))
 
             return xp.fold(
-                _RUN, n_columns, _RUN, add_run, xp.fold(0, xp.minimum(n_columns, _RUN), 1, add_column, zeros)
+                _RUN,
+                n_columns,
+                _RUN,
+                lambda start, *totals: list(map(join, totals, run_from(start))),
+                run_from(0),
             )
 
         guides: list[Any] = [None] * n_rows
@@ -92,6 +105,22 @@ def tile_of(distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES
 
 wide_tile = tile_of(SQUARES)
 narrow_tile = tile_of(SQUARES, NARROW_ROWS, NARROW_BYTES)
+fetching_tile = tile_of(SQUARES, NARROW_ROWS, NARROW_BYTES, fetch_next=True)
+
+
+@simd("float")
+def squared_gap(
+    xp: Emitter, a: Memory, a_offsets: Memory | None, i: Lanes, b: Memory, b_offsets: Memory | None, j: Lanes
+) -> tuple[Lanes]:
+    """The squared distance of one pair, with its columns across the lanes."""
+
+    def squares(column: Lanes, count: int) -> Lanes:
+        gap = a.load((i, column), count) - b.load((j, column), count)
+        if a_offsets is not None and b_offsets is not None:
+            gap = gap + (a_offsets.load((i, column), count) - b_offsets.load((j, column), count))
+        return gap * gap
+
+    return (xp.sum_along(a.shape[1], WIDE_BYTES // a.itemsize, squares, a),)
 
 
 @simd()

@@ -50,24 +50,33 @@ def asymmetry(matrix: np.ndarray, ratio: float) -> tuple[np.ndarray, np.ndarray]
 
 @kernel()
 def _mirror_rows(
-    flat: np.ndarray, starts: np.ndarray, top: int, factor: np.ndarray, rows: np.ndarray, out: np.ndarray
+    flat: np.ndarray,
+    starts: np.ndarray,
+    top: int,
+    factor: np.ndarray,
+    squared: bool,
+    rows: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Entry (i, j) of the upper triangle is ``flat[starts[i] + j]``."""
-    n = out.shape[0]
+    n, inverse, zero = out.shape[0], factor[0], out.dtype.type(0)
     bottom = min(top + _TILE, n)
     for i in range(top, bottom):
         source, target = flat[starts[i] + i + 1 : starts[i] + n], out[i, i + 1 :]
         for j in range(target.shape[0]):
-            target[j] = source[j] / factor[0] if source[j] > 0 else 0
+            value = source[j] * inverse if source[j] > 0 else zero
+            target[j] = value * value if squared else value
         out[i, i] = 0
         for j in range(top, i):
             out[i, j] = out[j, i]
     transpose(out, rows[top:bottom], bottom, n, out, bottom, top)
 
 
-def square_form(distances: np.ndarray, n_rows: int, unit: np.ndarray) -> np.ndarray:
+def square_form(distances: np.ndarray, n_rows: int, unit: np.ndarray, squared: bool) -> np.ndarray:
     rows, out = np.arange(n_rows), np.empty((n_rows, n_rows), distances.dtype)
     starts = rows * n_rows if distances.ndim == 2 else rows * (2 * n_rows - rows - 3) // 2 - 1
-    flat, factor = frozen(distances).reshape(-1), np.array([unit], distances.dtype)
-    threads.run_all(lambda top: _mirror_rows(flat, starts, top, factor, rows, out), range(0, n_rows, _TILE))
+    flat, factor = frozen(distances).reshape(-1), np.array([1 / unit], distances.dtype)
+    threads.run_all(
+        lambda top: _mirror_rows(flat, starts, top, factor, squared, rows, out), range(0, n_rows, _TILE)
+    )
     return out

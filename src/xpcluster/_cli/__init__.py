@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-_REQUIRED = ("typer", "duckdb", "jinja2", "matplotlib", "python_calamine", "tqdm")
+_REQUIRED = ("typer", "duckdb", "textalloc", "jinja2", "matplotlib", "python_calamine", "tqdm")
 _INTERRUPTED = 130
 
 

@@ -82,6 +82,13 @@ def _move_to_means(backend: Backend, clusters: _Clusters, active: Array, spheric
     return clusters._replace(centers=moved, sums=sums._replace(offset=offset, square=square))
 
 
+def _worn(backend: Backend, clusters: _Clusters) -> Array:
+    """Which runs have sums that must be taken afresh."""
+    _, sums, peak_square, peak_weight = clusters
+    lighter = (peak_weight >= _WEIGHT_DROP * sums.weight) & (peak_weight > 0)
+    return backend.xp.any(lighter | (peak_square > _SQUARE_DROP * sums.square), axis=1)
+
+
 def _relocate_empty(
     backend: Backend,
     x: Array,
@@ -145,12 +152,8 @@ def lloyd(
                 small,
             )
             settled = small | ~state.changed
-            lighter = (clusters.peak_weight >= _WEIGHT_DROP * clusters.sums.weight) & (
-                clusters.peak_weight > 0
-            )
-            worn = xp.any(lighter | (clusters.peak_square > _SQUARE_DROP * clusters.sums.square), axis=1)
             last = settled | (state.n_iter + 1 >= max_iter)
-            return clusters, settled, fresh, active & (worn | (last & ~fresh))
+            return clusters, settled, fresh, active & (_worn(backend, clusters) | (last & ~fresh))
 
         def resum(pending: tuple[_Clusters, Array, Array, Array]) -> tuple[_Clusters, Array, Array, Array]:
             old, _, fresh, due = pending
@@ -195,7 +198,9 @@ def lloyd(
     state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)
     state = backend.loop(lambda state: ~xp.all(state.done), iterate, state)
     centers, labels = state.clusters.centers, state.assignment.labels
-    sums = backend.moments(x, weights, centers, labels)
+    # The last iteration took its sums afresh; only the rows that it then moved can have worn them.
+    worn = xp.any(_worn(backend, state.clusters))
+    sums = backend.when(worn, lambda _: backend.moments(x, weights, centers, labels), state.clusters.sums)
     squares = split_squares(backend, centers, sums)
     return Runs(
         centers, labels, sums.sizes, sums.weight, sums.square, *squares, state.n_iter, state.converged

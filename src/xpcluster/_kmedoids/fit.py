@@ -158,7 +158,7 @@ def kmedoids(
             init = _check_medoids(backend, init, n_clusters, source.n_rows)
         n_starts = check_starts(n_init, not isinstance(init, str))
         return fit_kmedoids(
-            backend.for_work(source.work), source, n_clusters, check_seed(backend, seed), init, n_starts
+            backend.for_work(3 * source.work), source, n_clusters, check_seed(backend, seed), init, n_starts
         )
 
 
@@ -195,14 +195,13 @@ def fit_kmedoids(
     )
     x, unit = working_input(backend, source)
     n_starts = n_starts or min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
-    data, metric = _held_if_faster(backend, x, source)
+    data, metric = held_if_faster(backend, x, source)
     shape: dict[str, Any] = {"n_rows": n_rows, "metric": metric}
-    eager = min(n_rows, _EAGER_WIDTH, backend.block_rows(n_rows, _EAGER_WIDTH))
+    eager = _width(backend, n_rows, metric, steepest=False)
     if not isinstance(init, str):
         starts = [(init[None, :], eager)]
     elif init == "build" or (init == "auto" and work <= _PAM_WORK):
-        # Steepest descent scores all candidates at once, so it needs them in memory.
-        steepest = n_rows if metric is None or n_rows <= backend.block_rows(n_rows, n_rows) else eager
+        steepest = _width(backend, n_rows, metric, steepest=True)
         starts = [(build(backend, data, n_clusters=n_clusters, **shape), steepest)]
     else:
         starts = []
@@ -222,7 +221,27 @@ def fit_kmedoids(
     return KMedoidsResult(medoids, labels, cost, sizes, centers, *source.settings)
 
 
-def _held_if_faster(backend: Backend, x: Array, source: Source) -> tuple[Array, Metric | None]:
+def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Array]:
+    """The labels from PAM's start, for each number of clusters. One start holds all the shorter ones."""
+    data, metric = held_if_faster(backend, working_input(backend, source)[0], source)
+    shape: dict[str, Any] = {"n_rows": source.n_rows, "metric": metric}
+    start = build(backend, data, n_clusters=counts.stop - 1, **shape)
+    width = _width(backend, source.n_rows, metric, steepest=source.n_rows**2 * counts.stop <= _PAM_WORK)
+    return [
+        _serve_all(backend, data, swap(backend, data, start[:, :k], width=width, **shape)[0][0, :], **shape)[
+            0
+        ]
+        for k in counts
+    ]
+
+
+def _width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool) -> int:
+    """How many candidates to score at once. Their distances must be in memory."""
+    wanted = n_rows if steepest else min(n_rows, _EAGER_WIDTH)
+    return wanted if metric is None and steepest else min(wanted, backend.block_rows(n_rows, wanted))
+
+
+def held_if_faster(backend: Backend, x: Array, source: Source) -> tuple[Array, Metric | None]:
     """The square matrix, if it fits and is quicker to read than to compute again; else the input."""
     n_rows, metric = source.n_rows, source.metric
     n_bytes = n_rows**2 * backend.itemsize(x.dtype)
@@ -242,6 +261,14 @@ def _matrix(backend: Backend, x: Array, *, n_rows: int, metric: Metric | None) -
 
 
 @staged
+def _serve_all(
+    backend: Backend, x: Array, medoids: Array, *, n_rows: int, metric: Metric | None
+) -> tuple[Array, Array]:
+    table = distances_to(backend, x, medoids, n_rows, metric)
+    return backend.put(backend.xp.argmin(table, axis=1), medoids, backend.arange(medoids.shape[0])), table
+
+
+@staged
 def _report(
     backend: Backend,
     x: Array,
@@ -254,8 +281,7 @@ def _report(
     xp = backend.xp
     medoids, costs = (xp.concat(parts, axis=0) for parts in zip(*found, strict=True))
     medoids = xp.sort(xp.take(medoids, first_best(backend, costs, x)[None], axis=0)[0, :])
-    table = distances_to(backend, x, medoids, n_rows, metric)
-    labels = backend.put(xp.argmin(table, axis=1), medoids, backend.arange(medoids.shape[0]))
+    labels, table = _serve_all(backend, x, medoids, n_rows=n_rows, metric=metric)
     cost = in_input_units(xp.sum(table[backend.arange(n_rows), labels], dtype=backend.wide), unit, metric)
     return medoids, labels, xp.astype(cost, x.dtype), count_codes(backend, labels, medoids.shape[0])
 

@@ -6,7 +6,7 @@ from xpcluster._linkage.merging import merge_all, replay
 from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import Edges, MatrixStore, MeansStore
-from xpcluster._metrics import EUCLIDEAN, Metric, prepare
+from xpcluster._metrics import Metric, prepare
 from xpcluster._names import Names
 from xpcluster._precomputed import Source, check_source, distance_square, in_input_units, require_matrix
 from xpcluster._primitives import Backend, search, staged
@@ -117,12 +117,7 @@ def _tree_from_rows(
 def _tree_from_matrix(
     backend: Backend, x: Array, unit: Array, *, n_rows: int, method: Method, metric: Metric | None
 ) -> tuple[Array, ...]:
-    if method.squared and metric == EUCLIDEAN:
-        values = backend.distance_block(x, None, SQUARES)
-    else:
-        values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
-        if method.squared:
-            values *= values
+    values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, squared=method.squared)
     if method.formula is None:
         edges = spanning_tree(backend, MatrixStore(values), backend.full(n_rows, 0, x.dtype), SQUARES)
     else:

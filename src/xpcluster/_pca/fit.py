@@ -77,7 +77,7 @@ class PCAResult(Named):
         y = same_columns("y", y, self.columns)
         with running_on(self.components, y=y) as backend:
             y = check_rows(backend, "y", y, n_columns=self.components.shape[1])
-            backend = backend.for_work(math.prod(y.shape) / 4).for_rows_of(y)
+            backend = backend.for_work(4 * math.prod(y.shape)).for_rows_of(y)
             check_finite(backend, "y", y)
             y = backend.xp.astype(y, backend.xp.result_type(y, self.components), copy=False)
             return _project(backend, Data(y, self._standardizer), self.components, self._gains, None)[0]
@@ -209,7 +209,7 @@ def pca(
         )
         choose("solver", solver, SOLVERS)
         return fit_pca(
-            backend.for_work(math.prod(x.shape) / 4).for_rows_of(x), x, count, center, scale, whiten, solver
+            backend.for_work(4 * math.prod(x.shape)).for_rows_of(x), x, count, center, scale, whiten, solver
         )
 
 
@@ -278,7 +278,7 @@ def _project(
 
     def block(rows: Rows) -> tuple[Array, Array]:
         values = data.block(backend, rows)
-        scores, safe = values @ components.mT, values if unit is None else values / unit
+        scores, safe = backend.thin_product(values, components.mT), values if unit is None else values / unit
         lengths = backend.xp.sqrt(backend.xp.vecdot(safe, safe))
         return scores if gains is None else scores * gains, lengths if unit is None else lengths * unit
 

@@ -41,13 +41,7 @@ def _sum_blocks(backend: Backend, data: Data, block: BlockFunction, n_results: i
 
 @staged
 def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
-    """The wide (d, d) product of the rotated data with itself."""
-
-    def block(rows: Rows) -> tuple[Array]:
-        values = data.block(backend, rows) if rotation is None else data.block(backend, rows) @ rotation
-        return (backend.xp.astype(values.mT @ values, backend.wide),)
-
-    return _sum_blocks(backend, data, block, data.x.shape[1])
+    return backend.column_products(*data) if rotation is None else backend.rotated_products(*data, rotation)
 
 
 @staged

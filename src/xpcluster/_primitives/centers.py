@@ -26,10 +26,10 @@ class Centers(Distances):
             return Assignment(labels[None, :], memory)
 
         def block(rows: Rows) -> tuple[Array]:
-            squares = self.reduce_gaps(x[:, rows, :][:, :, None, :], centers[:, None, :, :], SQUARES)
-            return (self.xp.argmin(squares, axis=-1).mT,)
+            return (search.nearest_in_runs(self, x[:, rows, :], centers).mT,)
 
-        return Assignment(self.map_rows(block, x.shape[1], 3 * math.prod(centers.shape))[0].mT, None)
+        row_size = centers.shape[0] * (3 * centers.shape[1] + centers.shape[2])
+        return Assignment(self.map_rows(block, x.shape[1], row_size, 256)[0].mT, None)
 
     def moments(
         self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None

@@ -55,10 +55,6 @@ class Control:
     longest_sum: ClassVar[int] = 2**14
     """The most rows to add in one go: a running float32 sum drifts."""
 
-    @property
-    def name(self) -> str:
-        return str(self.xp.__name__).rpartition(".")[2]
-
     def describe(self) -> str:
         """Which kernels are active, in a few words."""
         return "portable primitives"

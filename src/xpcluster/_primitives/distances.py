@@ -84,6 +84,10 @@ class Distances(Reductions):
 
         It covers the rounding of p and q to a sketch of type `dtype`, and the arithmetic of `screen`.
         """
+        return self.product_error(dtype, n_columns)
+
+    def product_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
+        """`screen_error` for the library's own matrix product."""
         eps = float(self.xp.finfo(dtype).eps)
         return (n_columns + 16) * eps, 8 * eps
 

@@ -23,17 +23,18 @@ class Matrices(Control):
         excess, lowest = self.map_rows(block, matrix.shape[0], 5 * matrix.shape[0])
         return xp.max(excess), xp.min(lowest)
 
-    def square_form(self, distances: Array, n_rows: int, unit: Array) -> Array:
+    def square_form(self, distances: Array, n_rows: int, unit: Array, squared: bool = False) -> Array:
         """A new symmetric matrix from condensed `distances`, or from the upper triangle of square ones.
 
-        Entries are divided by `unit`. The diagonal, and any negative entry, becomes 0.
+        Entries are divided by `unit`, and then `squared`. The diagonal, and any negative entry, becomes 0.
         """
 
         def block(rows: Rows) -> tuple[Array]:
-            return (
+            values = (
                 pairs.entries(self, distances, self.indices(rows)[:, None], self.arange(n_rows), n_rows)
-                / unit,
+                / unit
             )
+            return (values * values if squared else values,)
 
         return self.map_rows(block, n_rows, 8 * n_rows)[0]
 
@@ -163,10 +164,10 @@ class Matrices(Control):
 
         t are the `targets`, and d the distances of the (n, k) `points`. A pair at d = 0 does not pull.
         """
-        xp, columns = self.xp, points.mT[:, None, :]
+        xp, columns = self.xp, self.contiguous(points.mT)
 
         def block(rows: Rows) -> tuple[Array, Array]:
-            gaps = points[rows, ...].mT[:, :, None] - columns
+            gaps = columns[:, rows][:, :, None] - columns[:, None, :]
             wanted, actual = targets[rows, ...], xp.sqrt(xp.sum(gaps * gaps, axis=0))
             ratios, errors = wanted / xp.where(actual > 0, actual, xp.inf), (wanted - actual) ** 2
             if weights is not None:

@@ -34,6 +34,23 @@ class Reductions(Control):
         x = x if by.center is None else (x - by.center) - by.remainder
         return x if by.scale is None else x / by.scale
 
+    def column_products(self, x: Array, by: Standardizer) -> Array:
+        """The wide (d, d) product of the standardised rows with themselves."""
+        return self.rotated_products(x, by, None)
+
+    def rotated_products(self, x: Array, by: Standardizer, rotation: Array | None) -> Array:
+        def block(rows: Rows) -> tuple[Array]:
+            values = self.standardize(x[rows, ...], by)
+            values = values if rotation is None else values @ rotation
+            return (self.xp.astype(values.mT @ values, self.wide),)
+
+        # A block of fewer rows than columns would spend its time adding products up.
+        return self.sum_rows(block, x.shape[0], 2 * x.shape[1], 4 * x.shape[1])[0]
+
+    def thin_product(self, matrix: Array, block: Array) -> Array:
+        """``matrix @ block``, where `block` often has only a few columns."""
+        return matrix @ block
+
     def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
         """Add rows by id, (n, b) -> wide (n_segments, b), repeatably. Unused ids give zeros."""
         xp, segments = self.xp, self.arange(n_segments)[:, None]

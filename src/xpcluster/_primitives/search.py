@@ -157,3 +157,33 @@ def bounded_nearest(
     start = (xp.astype(bounds.labels, backend.index, copy=True), upper, lower)
     labels, upper, lower = backend.for_rows(~(upper < lower), search, start, 8)
     return labels, Bounds(points, frame, centers, labels, upper, lower)
+
+
+def nearest_in_runs(backend: Distances, x: Array, centers: Array) -> Array:
+    """The nearest of the (r, k, d) `centers` to each of the (1 or r, n, d) rows, by one batched product."""
+    xp, (n_runs, n_centers, n_columns), n_rows = backend.xp, centers.shape, x.shape[1]
+    rows, targets = x - x[:, :1, :], centers - x[:, :1, :]
+    row_norms, norms = xp.vecdot(rows, rows)[:, None, :], xp.vecdot(targets, targets)[..., None]
+    # A row's own norm is the same for every center, so it matters only to the error.
+    scores = norms - (2 * targets) @ rows.mT
+    absolute, relative = backend.product_error(x.dtype, n_columns)
+    error = 2 * (absolute + 2 * relative + 2 * rounding(backend, x.dtype, n_columns))
+    slack = (
+        error * (row_norms + xp.max(norms, axis=1, keepdims=True))
+        + n_columns * xp.finfo(x.dtype).smallest_normal
+    )
+    close = xp.astype(scores <= xp.min(scores, axis=1, keepdims=True) + slack, x.dtype)
+    counts = xp.astype(backend.arange(n_centers) ** backend.arange(2)[:, None], x.dtype) @ close
+
+    def recheck(unsure: Array, labels: Array) -> Array:
+        own_rows = xp.take(xp.reshape(x, (-1, n_columns)), unsure % (x.shape[0] * n_rows), axis=0)
+        squares = backend.reduce_gaps(
+            own_rows[:, None, :], xp.take(centers, unsure // n_rows, axis=0), SQUARES
+        )
+        return backend.put(labels, unsure, xp.argmin(squares, axis=1))
+
+    labels = xp.reshape(xp.astype(counts[:, 1, :], backend.index), (-1,))
+    labels = backend.for_rows(
+        xp.reshape(counts[:, 0, :] != 1, (-1,)), recheck, labels, 3 * n_centers * n_columns
+    )
+    return xp.reshape(labels, (n_runs, n_rows))

@@ -1,11 +1,12 @@
 """What the estimators share: input checks that leave data where it is, and scikit-learn's conventions."""
 
 import importlib.util
+from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xpcluster._checks import check_rows, choose
@@ -72,3 +73,8 @@ def negative_axes(columns: Array) -> Array:
 def flipped(columns: Array, flips: Array) -> Array:
     with running_on(columns) as backend:
         return backend.xp.where(flips, -columns, columns) if backend.xp.any(flips) else columns
+
+
+def seed_from(random_state: Any) -> int:
+    state = check_random_state(random_state)
+    return int(random_state if isinstance(random_state, Integral) else state.randint(2**31 - 1))

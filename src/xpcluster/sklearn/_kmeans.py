@@ -1,11 +1,9 @@
 """`kmeans` as an estimator."""
 
 import dataclasses
-from numbers import Integral
 from typing import Any, Self
 
 from sklearn.base import ClusterMixin
-from sklearn.utils import check_random_state
 
 from xpcluster._checks import check_starts, check_weights, choose, on_backend, warn
 from xpcluster._dispatch import running_on
@@ -14,7 +12,7 @@ from xpcluster._kmeans import kmeans
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._typing import Array, ArrayLike
-from xpcluster.sklearn._base import Transformer, check_option, shows_progress, unsupported
+from xpcluster.sklearn._base import Transformer, check_option, seed_from, shows_progress, unsupported
 
 _AUTO_STARTS = {"k-means++": 1, "random": 10}
 
@@ -79,7 +77,7 @@ class KMeans(ClusterMixin, Transformer):
             max_iter=self.max_iter,
             tol=self.tol,
             sample_weight=_row_weights(x, sample_weight),
-            seed=_seed(self.random_state),
+            seed=seed_from(self.random_state),
             progress=shows_progress(self.verbose),
         )
         self.cluster_centers_, self.labels_ = fit.centers, fit.labels
@@ -126,19 +124,12 @@ class KMeans(ClusterMixin, Transformer):
         return 1
 
 
-def _seed(random_state: Any) -> int:
-    state = check_random_state(random_state)
-    return int(random_state if isinstance(random_state, Integral) else state.randint(2**31 - 1))
-
-
 def _row_weights(x: Array, sample_weight: ArrayLike) -> Array | None:
-    """scikit-learn also takes one number for all rows, and its checks look for the word "zero"."""
+    """scikit-learn also takes one number for all rows."""
     if sample_weight is None:
         return None
     with running_on(x) as backend:
         xp, weights = backend.xp, on_backend(backend, "sample_weight", sample_weight, backend.wide)
-        if not xp.any(weights != 0):
-            raise ValueError("sample_weight is zero everywhere. At least one weight must be positive.")
         weights = xp.broadcast_to(weights, x.shape[:1]) if weights.ndim == 0 else weights
         return check_weights(backend, "sample_weight", weights, x.shape[0]).values
 

@@ -8,14 +8,17 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+import xpcluster as xc
 from xpcluster._checks import check_count, check_finite, choose, on_backend, warn
 from xpcluster._dispatch import running_on
+from xpcluster._kmedoids.stepwise import STARTS, STEPS, Search
 from xpcluster._precomputed import check_source
 from xpcluster._primitives import Backend
 from xpcluster._typing import Array, ArrayLike
-from xpcluster.sklearn._base import Transformer, unsupported
-from xpcluster.sklearn._medoid_search import STARTS, STEPS, Search
+from xpcluster.sklearn._base import Transformer, seed_from, unsupported
 from xpcluster.sklearn._metrics import Measure
+
+_MAX_ITER = 300
 
 
 class KMedoids(ClusterMixin, Transformer):
@@ -26,11 +29,12 @@ class KMedoids(ClusterMixin, Transformer):
     n_clusters : int
     metric : str
         Any of scikit-learn's names, or "precomputed".
-    method : {"alternate", "pam"}
-        An iteration moves each medoid to the center of its cluster, or makes the one best swap.
-        "pam" usually ends at a lower cost; from "build" it is ``xpcluster.kmedoids(init="build", n_init=1)``.
-    init : {"heuristic", "random", "k-medoids++", "build"} or array of shape (n_clusters, d)
+    method : {"auto", "alternate", "pam"}
+        An iteration moves each medoid to the center of its cluster, or makes the one best swap. "auto"
+        is `xpcluster.kmedoids`, or "pam" if `init` or `max_iter` is set.
+    init : {"auto", "heuristic", "random", "k-medoids++", "build"} or array of shape (n_clusters, d)
         The most central rows, random rows, rows drawn by squared distance, PAM's start, or these rows of X.
+        With a named `method`, "auto" is "heuristic".
     max_iter : int
         0 keeps the start.
     random_state : int, RandomState or None
@@ -44,16 +48,16 @@ class KMedoids(ClusterMixin, Transformer):
     inertia_ : float
         The total distance from the rows to their medoids.
     n_iter_ : int
-        The number of the last iteration, from 0.
+        The number of the last iteration, from 0; 1 for `xpcluster.kmedoids`.
     """
 
     def __init__(
         self,
         n_clusters: int = 8,
         metric: str = "euclidean",
-        method: str = "alternate",
-        init: str | ArrayLike = "heuristic",
-        max_iter: int = 300,
+        method: str = "auto",
+        init: str | ArrayLike = "auto",
+        max_iter: int = _MAX_ITER,
         random_state: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -69,14 +73,30 @@ class KMedoids(ClusterMixin, Transformer):
         self._measure = Measure.of(self.metric, None, x)
         data, options = self._measure.arguments(x)
         with running_on(x) as backend:
-            source = check_source(backend, data, options["metric"], 2, min_rows=1)
-            search = Search(backend.for_work(source.work), source)
-            medoids, self.n_iter_ = self._improved(search, self._start(search, x))
-            self.labels_, self.inertia_ = search.assign(medoids)
-            self.medoid_indices_ = backend.asarray(medoids, backend.index)
+            if (
+                self.method == "auto"
+                and isinstance(self.init, str)
+                and self.init == "auto"
+                and self.max_iter == _MAX_ITER
+            ):
+                fit = xc.kmedoids(
+                    data, self.n_clusters, metric=options["metric"], seed=seed_from(self.random_state)
+                )
+                self.medoid_indices_, self.labels_, self.inertia_, self.n_iter_ = (
+                    fit.medoids,
+                    fit.labels,
+                    float(fit.cost),
+                    1,
+                )
+            else:
+                source = check_source(backend, data, options["metric"], 2, min_rows=1)
+                search = Search(backend.for_work(source.work), source)
+                medoids, self.n_iter_ = self._improved(search, self._start(search, x))
+                self.labels_, self.inertia_ = search.assign(medoids)
+                self.medoid_indices_ = backend.asarray(medoids, backend.index)
             centers = backend.xp.take(x, self.medoid_indices_, axis=0)
         self.cluster_centers_ = None if self.metric == "precomputed" else centers
-        self._n_features_out = len(medoids)
+        self._n_features_out = centers.shape[0]
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -104,14 +124,19 @@ class KMedoids(ClusterMixin, Transformer):
         if callable(self.init):
             unsupported("A callable init", "Call it first, and pass the rows as init.")
         if isinstance(self.init, str):
-            return choose("init", self.init, STARTS)(search, count, check_random_state(self.random_state))
+            return choose("init", self.init, {"auto": STARTS["heuristic"], **STARTS})(
+                search, count, check_random_state(self.random_state)
+            )
         medoids = _find_rows(search.backend, x, self.init)
         if len(medoids) != count:
             warn(f"init has {len(medoids)} rows, so there are that many clusters, not n_clusters={count}.")
         return medoids
 
     def _improved(self, search: Search, medoids: np.ndarray) -> tuple[np.ndarray, int]:
-        step, max_iter = choose("method", self.method, STEPS), check_count("max_iter", self.max_iter, 0)
+        step, max_iter = (
+            choose("method", self.method, {"auto": STEPS["pam"], **STEPS}),
+            check_count("max_iter", self.max_iter, 0),
+        )
         for number in range(max_iter):
             before, medoids = medoids, step(search, medoids)
             if np.array_equal(before, medoids):
