@@ -1,6 +1,7 @@
 """The CuPy backend without kernels of its own."""
 
 import contextlib
+import functools
 import os
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,6 +15,12 @@ from xpcluster._typing import Array, DType
 
 # About how many array operations one edge is worth in uncompiled union-find.
 _WORK_PER_EDGE = 64
+
+
+@functools.cache
+def _copy_stream(device_id: int) -> cupy.cuda.Stream:
+    """One for each device: CuPy's memory pool keeps freed blocks apart for each stream."""
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,13 @@ class CupyBackend(Backend):
 
     def itemsize(self, dtype: DType) -> int:
         return np.dtype(dtype).itemsize
+
+    def upload(self, values: np.ndarray) -> Array:
+        # Each part's results are read back before its memory is freed, so the two streams never share it.
+        with self.device, _copy_stream(self.device.id) as stream:
+            array = cupy.asarray(values)
+            stream.synchronize()
+        return array
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())

@@ -22,7 +22,7 @@ def for_mesh(backend: JaxBackend, x: Array) -> JaxBackend:
     mesh, spec = sharding.mesh, sharding.spec if backend.is_traced(x) else getattr(x.sharding, "spec", ())
     if mesh.size <= 1 or AxisType.Manual in mesh.axis_types:
         return backend
-    first = spec[0] if len(spec) else None
+    first = next(iter(spec), None)
     axes = () if first is None else first if isinstance(first, tuple) else (first,)
     # Under a trace an automatic mesh does not say how the rows lie. Spread wider, they need not move.
     if backend.is_traced(x) and not mesh.explicit_axes and x.shape[0] % mesh.size == 0:

@@ -66,6 +66,14 @@ class NumbaBackend(NumpyBackend):
     def column_sums(self, x: Array, origin: Array) -> Array:
         return sums.column_sums(x, origin) if x.flags.c_contiguous else super().column_sums(x, origin)
 
+    def column_range(self, x: Array) -> Array:
+        return sums.column_range(x)
+
+    def column_squares(self, x: Array, by: Standardizer) -> Array:
+        return self.sum_rows(
+            lambda rows: (sums.column_squares(self.standardize(x[rows], by)),), x.shape[0], x.shape[1]
+        )[0]
+
     def standardize(self, x: Array, by: Standardizer) -> Array:
         return products.standardize(x, by) if products.suits(x, by) else super().standardize(x, by)
 

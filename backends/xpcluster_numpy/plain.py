@@ -42,7 +42,7 @@ class NumpyBackend(Backend):
         return np.dtype(dtype).itemsize
 
     def contiguous(self, x: Array) -> Array:
-        return np.ascontiguousarray(x)
+        return np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)

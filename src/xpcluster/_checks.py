@@ -6,12 +6,14 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from xpcluster._dispatch import library_of
+from xpcluster._parts.plan import Parts, aligned, first_row, over_rows, per_row
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Function
 from xpcluster._typing import Array, ArrayLike
@@ -146,6 +148,8 @@ def _frame_numbers(name: str, native: Any) -> ArrayLike:
 
 def as_floats(backend: Backend, name: str, values: ArrayLike) -> Array:
     """Data as float32 or float64. Integers become the default float, and float16 float32."""
+    if isinstance(values, Parts):
+        return values
     xp = backend.xp
     array = _host_numbers(name, values) if library_of(values) == "numpy" else values
     if array.dtype in (xp.float32, xp.float64):
@@ -179,20 +183,29 @@ def check_library(backend: Backend, name: str, values: Array) -> Array:
     return values
 
 
+@over_rows(lambda a, b: tuple(map(np.maximum, a, b)))
 @staged
 def _magnitude(backend: Backend, values: Array) -> tuple[Array, Array]:
     magnitude = backend.largest_magnitude(backend.constant(values))
     return magnitude, ~backend.xp.isfinite(magnitude)
 
 
+@over_rows(lambda a, b: a or b)
+def _first_not_finite(backend: Backend, values: Array, start: int, *, name: str) -> str:
+    xp = backend.xp
+    flat = xp.reshape(values, (-1,))
+    place = int(xp.argmin(xp.astype(xp.isfinite(flat), xp.int8)))
+    row, *rest = np.unravel_index(place, values.shape)
+    kind, where = "NaN" if xp.isnan(flat[place]) else "infinity", ", ".join(map(str, [row + start, *rest]))
+    return "" if xp.isfinite(flat[place]) else f"{name} contains {kind}, first at {name}[{where}]."
+
+
 def check_finite(backend: Backend, name: str, values: Array) -> Table:
     def message() -> str:
-        xp = backend.xp
-        flat = xp.reshape(values, (-1,))
-        place = int(xp.argmin(xp.astype(xp.isfinite(flat), xp.int8)))
-        where = ", ".join(str(int(i)) for i in np.unravel_index(place, values.shape))
-        kind = "NaN" if xp.isnan(flat[place]) else "infinity"
-        return f"{name} contains {kind}, first at {name}[{where}]. Remove or fill such values first."
+        return (
+            _first_not_finite(backend, values, first_row(values), name=name)
+            + " Remove or fill such values first."
+        )
 
     magnitude, bad = _magnitude(backend, values)
     refuse(backend, bad, message)
@@ -217,12 +230,48 @@ def check_rows(
     return x
 
 
-def check_weights(backend: Backend, name: str, values: ArrayLike, n_rows: int) -> Table:
-    """One non-negative weight for each row, in the wide type."""
-    weights = on_backend(backend, name, values, backend.wide)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"{name} must have one value for each row, shape ({n_rows},); got {weights.shape}.")
-    table = check_finite(backend, name, weights)
-    refuse(backend, backend.xp.min(weights) < 0, f"{name} has a negative value. Weights must be 0 or more.")
-    refuse(backend, table.magnitude == 0, f"{name} is zero everywhere. At least one weight must be positive.")
-    return table
+@per_row
+def as_wide(backend: Backend, values: Array) -> Array:
+    return backend.xp.astype(values, backend.wide, copy=False)
+
+
+def for_each_row(name: str, values: ArrayLike, x: Array) -> Array | None:
+    """A Dask array with a value for each row of the Dask array `x`, in its parts; None for other `values`."""
+    if library_of(values) != "dask":
+        return None
+    if not isinstance(x, Parts) or not x.source.lazy:
+        raise TypeError(f"{name} is a Dask array, but the data is not. Call .compute() on it first.")
+    from xpcluster._parts.distributed import with_known_rows
+
+    return aligned(x, with_known_rows(values))
+
+
+@over_rows(lambda a, b: (a[0] | b[0],))
+def _any_negative(backend: Backend, values: Array) -> tuple[Array]:
+    return (backend.xp.min(values) < 0,)
+
+
+def check_weights(backend: Backend, name: str, values: ArrayLike, x: Array) -> Table:
+    """One non-negative weight for each row of `x`, in the wide type."""
+    lazy = for_each_row(name, values, x)
+    weights = on_backend(backend, name, values, backend.wide) if lazy is None else as_wide(backend, lazy)
+    if weights.shape != x.shape[:1]:
+        raise ValueError(
+            f"{name} must have one value for each row, shape {x.shape[:1]}; got {weights.shape}."
+        )
+    magnitude = check_finite(backend, name, weights).magnitude
+    refuse(
+        backend,
+        _any_negative(backend, weights)[0],
+        f"{name} has a negative value. Weights must be 0 or more.",
+    )
+    refuse(backend, magnitude == 0, f"{name} is zero everywhere. At least one weight must be positive.")
+    return Table(aligned(x, weights), magnitude)
+
+
+def same_type(backend: Backend, *arrays: Array) -> list[Array]:
+    """Float arrays, all in the widest type among them."""
+    if len({array.dtype for array in arrays}) == 1:
+        return list(arrays)
+    widened = [as_wide(backend, array) for array in arrays]
+    return [replace(array, dtype=backend.wide) if isinstance(array, Parts) else array for array in widened]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpcluster._checks import check_concrete, check_count, check_flag, check_seed
-from xpcluster._dispatch import running_on, to_host
+from xpcluster._dispatch import library_of, running_on, to_host
 from xpcluster._gap import GapResult, gap_statistic
 from xpcluster._labels import count_codes
 from xpcluster._linkage.methods import DEFAULT_BETA
@@ -15,13 +15,15 @@ from xpcluster._mds import fit_mds, landmark_points
 from xpcluster._methods import Fit, Recipe, labels_of
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Named, Names, Sheet, by_column, members
+from xpcluster._parts import Parts, take_rows
+from xpcluster._parts.opening import open_rows
 from xpcluster._pca.fit import fit_pca
 from xpcluster._precomputed import Source, check_source, working_input
 from xpcluster._primitives import Backend
 from xpcluster._public import fitting
 from xpcluster._results import counted, listing, result, static, summary
-from xpcluster._scale import scale as z_scores
-from xpcluster._silhouette import widths
+from xpcluster._scale import check_centerable, z_scores
+from xpcluster._silhouette import sample_widths
 from xpcluster._typing import Array, ArrayLike
 
 _GAP_ROWS = 1000
@@ -121,7 +123,8 @@ def cluster(
     ----------
     x : array of shape (n, d)
         Observations, one per row; or, if `n_clusters` is given, their distances with
-        ``metric="precomputed"``.
+        ``metric="precomputed"``. "kmeans" and "middle-out" also take a memory-mapped file or a Zarr array
+        of any length, or a Dask array; the results are then on the host.
     n_clusters : int, optional
         By default `gap_statistic` chooses it, on a sample of 1,000 rows if there are more.
     method : str
@@ -138,6 +141,7 @@ def cluster(
     -------
     ClusterResult
     """
+    x = open_rows("x", x) if method in ("kmeans", "middle-out") else x
     with running_on(x) as backend:
         recipe = Recipe(method, metric, p, beta, check_seed(backend, seed))
         recipe.check()
@@ -149,7 +153,9 @@ def cluster(
         if check_flag("scale", scale):
             if source.metric is None:
                 raise ValueError("scale=True applies to rows, not to metric='precomputed'. Leave it out.")
-            source = source._replace(values=z_scores(source.values))
+            sized = backend.for_work(4 * math.prod(source.values.shape))
+            check_centerable(sized, source.values)
+            source = source._replace(values=z_scores(sized, source.values))
         x, n_rows, gap, gap_rows = source.values, source.n_rows, None, None
         if n_clusters is not None:
             n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
@@ -160,12 +166,12 @@ def cluster(
         if n_clusters is None:
             working_input(backend.for_work(math.prod(x.shape)), source)
             gap_rows = _sample(backend, recipe.seed, n_rows, max(_GAP_ROWS, 20 * max_clusters))
-            rows = x if gap_rows is None else backend.xp.take(x, gap_rows, axis=0)
+            rows = take_rows(backend, x, backend.arange(n_rows) if gap_rows is None else gap_rows)
             settings = {**recipe._asdict(), "method": "kmeans" if recipe.uses_means else method}
             gap = gap_statistic(rows, min(max_clusters, rows.shape[0] - 1), **settings)
             n_clusters = gap.n_clusters
         fit = tree or recipe.fit(x, n_clusters)
-        labels = labels_of(fit, n_clusters)
+        labels = _concrete(labels_of(fit, n_clusters))
 
         backend = backend.for_work(source.work)
         sizes = count_codes(backend, labels, n_clusters)
@@ -173,6 +179,10 @@ def cluster(
         points, variance, map_rows = _map(backend, source, recipe.seed)
         arrays = (silhouette, points, variance, gap, gap_rows, silhouette_rows, map_rows)
         return ClusterResult(labels, sizes, fit, *arrays, n_clusters, method, metric, scale)
+
+
+def _concrete(values: Array) -> Array:
+    return to_host(values) if library_of(values) == "dask" else values
 
 
 def _sample(backend: Backend, seed: Any, n_rows: int, size: int) -> Array | None:
@@ -191,20 +201,23 @@ def _silhouette(
     size = max(_SILHOUETTE_PAIRS // n_rows, _FEWEST_WIDTHS) if recipe.uses_means else n_rows
     sample = _sample(backend, recipe.seed, n_rows, size)
     x, rows = working_input(backend, source)[0], backend.arange(n_rows) if sample is None else sample
-    return widths(backend, x, labels, rows, n_groups=sizes.shape[0], metric=source.metric), sample
+    return sample_widths(backend, x, labels, rows, sizes, source.metric), sample
 
 
 def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | None, Array | None]:
     xp, x = backend.xp, source.values
     if source.metric is not None and source.metric.name in (EUCLIDEAN.name, "sqeuclidean"):
         fit = fit_pca(backend, x, min(2, x.shape[1]))
+        scores = _concrete(fit.scores)
         if x.shape[1] > 1:
-            return fit.scores, fit.explained_variance_ratio, None
+            return scores, fit.explained_variance_ratio, None
         points, ratios = (
-            xp.concat([part, part * 0], axis=-1) for part in (fit.scores, fit.explained_variance_ratio)
+            xp.concat([part, part * 0], axis=-1) for part in (scores, fit.explained_variance_ratio)
         )
         return points, ratios, None
     if source.metric is None or source.n_rows <= _MAP_ROWS:
+        if isinstance(x, Parts):
+            source = source._replace(values=take_rows(backend, x, backend.arange(source.n_rows)))
         return fit_mds(backend, source, 2).points, None, None
     landmarks = _sample(backend, seed, source.n_rows, _LANDMARKS)
-    return landmark_points(backend, source, landmarks, 2), None, landmarks
+    return _concrete(landmark_points(backend, source, landmarks, 2)), None, landmarks

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import array_api_compat
 import numpy as np
 
-from xpcluster._memory import current_budget
+from xpcluster._memory import block_budget
 from xpcluster._primitives import Backend
 from xpcluster._typing import Array, ArrayLike, DType
 
@@ -59,11 +59,14 @@ def backend_for(x: ArrayLike, /, **other_data: ArrayLike) -> Backend:
                 f"Move it first, as in xpcluster.asarray({name}, {library!r})."
             )
     if library in PLUGINS:
-        backend: Backend = _load(library).backend_for(x, current_budget())
+        backend: Backend = _load(library).backend_for(x, block_budget())
         return backend
     if library == "dask":
-        raise TypeError("Dask arrays are not supported. Call .compute() on the array first.")
-    return Backend(array_api_compat.array_namespace(x), array_api_compat.device(x), current_budget())
+        raise TypeError(
+            "This needs all rows in one place, so it takes no Dask array. Use middle_out for a tree, "
+            "kmeans for k-medoids, pca for a map, or pairwise_distances for pdist; or call .compute() first."
+        )
+    return Backend(array_api_compat.array_namespace(x), array_api_compat.device(x), block_budget())
 
 
 @contextlib.contextmanager
@@ -75,6 +78,7 @@ def running_on(x: ArrayLike, /, **other_data: ArrayLike) -> Iterator[Backend]:
 
 
 def to_host(values: ArrayLike) -> np.ndarray:
+    values = values.compute() if library_of(values) == "dask" else values
     return np.asarray(values) if library_of(values) == "numpy" else backend_for(values).to_host(values)
 
 

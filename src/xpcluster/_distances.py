@@ -1,21 +1,33 @@
 """Distances between rows."""
 
+from functools import partial
+from typing import Any
+
 from xpcluster import _gradients as gradients
-from xpcluster._checks import check_rows, guarded
+from xpcluster._checks import check_rows, guarded, same_type
 from xpcluster._dispatch import running_on
 from xpcluster._metrics import Metric, Prepared, find_metric, prepare
+from xpcluster._parts import Parts
+from xpcluster._parts.opening import check_out, in_like_parts, open_rows
+from xpcluster._parts.plan import as_tuple
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.pairs import count_pairs
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits, working_magnitude
 
-_WAY_OUT = "Use float32, or call pairwise_distances(x[start:stop], x) on a part of the rows at a time."
+_WAY_OUT = "Use float32, or let pairwise_distances write a part of the rows at a time to a file, with out=."
 
 
 @guarded
 def pairwise_distances(
-    x: ArrayLike, y: ArrayLike = None, *, metric: str = "euclidean", p: float = 2
+    x: ArrayLike,
+    y: ArrayLike = None,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    backend: str | None = None,
+    out: Any = None,
 ) -> Array:
     """Compute the distance from each row of `x` to each row of `y`.
 
@@ -30,24 +42,44 @@ def pairwise_distances(
         "minkowski", "canberra", "hamming" or "jaccard", with SciPy's meanings.
     p : float
         The power of the Minkowski distance.
+    backend, out
+        As for `scale`.
 
     Returns
     -------
     array of shape (n, m)
         Computed from differences: equal rows are at exactly 0.
     """
+    x, y = open_rows("x", x, backend, in_parts=out is not None), open_rows("y", y)
+    return _pairwise(*in_like_parts(x, y), metric, p, out)
+
+
+def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Array:
     with running_on(x, y=y) as backend:
-        xp, x = backend.xp, check_rows(backend, "x", x)
+        x = check_rows(backend, "x", x)
         if y is not None:
-            y = check_rows(backend, "y", y, n_columns=x.shape[1])
-            x, y = (xp.astype(rows, xp.result_type(x, y), copy=False) for rows in (x, y))
+            x, y = same_type(backend, x, check_rows(backend, "y", y, n_columns=x.shape[1]))
         measure = find_metric(metric, p, x.shape[1])
         n, m = x.shape[0], (x if y is None else y).shape[0]
-        backend.require(n * m * backend.itemsize(x.dtype), f"A {n:,} x {m:,} distance matrix", _WAY_OUT)
+        check_out(out, (n, m), x.dtype, x, y)
+        if out is None and not (isinstance(x, Parts) and x.source.lazy):
+            backend.require(n * m * backend.itemsize(x.dtype), f"A {n:,} x {m:,} distance matrix", _WAY_OUT)
         backend = backend.for_work(n * m * x.shape[1])
         rows = prepare(backend, x, y, measure)
+        if isinstance(x, Parts):
+            left, right = as_tuple(backend, rows.x), as_tuple(backend, rows.x if y is None else rows.y)
+            return x.source.pair_matrix(
+                partial(_block, unit=float(rows.unit), metric=measure), left, right, out
+            )
         matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
         return backend.with_gradient(matrix, gradients.all_distances, x, y, metric=measure)
+
+
+def _block(
+    backend: Backend, left: tuple[Array], right: tuple[Array], *, unit: float, metric: Metric
+) -> Array:
+    rows = Prepared(left[0], right[0], backend.full((), unit, left[0].dtype))
+    return _checked(backend, _matrix(backend, *rows, kernel=metric.kernel), rows, metric)
 
 
 @guarded

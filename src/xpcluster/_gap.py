@@ -8,7 +8,8 @@ from xpcluster._checks import check_concrete, check_count, check_finite, check_r
 from xpcluster._dispatch import running_on
 from xpcluster._kmeans.fit import Plan, mean_metric, run_batch, runs_per_batch
 from xpcluster._kmeans.lloyd import split_squares
-from xpcluster._kmeans.seeding import SEEDINGS, first_best, pick_rows
+from xpcluster._kmeans.passes import pick_rows
+from xpcluster._kmeans.seeding import SEEDINGS, first_best
 from xpcluster._kmedoids.fit import labels_by_count
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpcluster._checks import check_finite, check_library
+from xpcluster._checks import check_finite, check_library, for_each_row
 from xpcluster._dispatch import library_of
+from xpcluster._parts import aligned, over_rows, per_row
 from xpcluster._primitives import Backend, staged
 from xpcluster._typing import Array, ArrayLike
 
@@ -18,7 +19,15 @@ class Groups(NamedTuple):
     """On the host if the labels were. While labels are traced it has a place for every row."""
 
 
-def encode(backend: Backend, name: str, labels: ArrayLike, n_rows: int | None = None) -> Groups:
+def encode(
+    backend: Backend, name: str, labels: ArrayLike, n_rows: int | None = None, x: Array = None
+) -> Groups:
+    """If the data `x` is given and is in parts, so are the codes."""
+    if (lazy := for_each_row(name, labels, x)) is not None:
+        if lazy.shape != (n_rows,):
+            raise ValueError(f"{name} must have one label for each row, shape ({n_rows},); got {lazy.shape}.")
+        names = _distinct(backend, lazy, name=name)
+        return Groups(_codes(backend, lazy, names), names)
     on_host = library_of(labels) == "numpy"
     given, labels = labels, np.asarray(labels) if on_host else check_library(backend, name, labels)
     if on_host and labels.dtype.kind == "U" and not isinstance(given, np.ndarray):
@@ -29,7 +38,7 @@ def encode(backend: Backend, name: str, labels: ArrayLike, n_rows: int | None = 
         )
     if on_host:
         names, codes = _unique_on_host(name, labels)
-        return Groups(backend.asarray(codes, backend.index), names)
+        return Groups(aligned(x, backend.asarray(codes, backend.index)), names)
     if backend.xp.isdtype(labels.dtype, "real floating"):
         check_finite(backend, name, labels)
     codes, names, count = _ranks(backend, labels)
@@ -56,6 +65,22 @@ def _ranks(backend: Backend, labels: Array) -> tuple[Array, Array, Array]:
     ranks = xp.cumulative_sum(xp.astype(ordered[1:] != ordered[:-1], backend.index), include_initial=True)
     firsts = xp.minimum(xp.searchsorted(ranks, backend.arange(labels.shape[0])), labels.shape[0] - 1)
     return ranks[xp.searchsorted(ordered, labels)], ordered[firsts], ranks[-1] + 1
+
+
+@over_rows(np.union1d)
+def _distinct(backend: Backend, labels: Array, *, name: str) -> Array:
+    return encode(backend, name, labels).names
+
+
+@per_row
+def _codes(backend: Backend, labels: Array, names: Array) -> Array:
+    return backend.xp.searchsorted(names, labels)
+
+
+@over_rows(np.add)
+@staged
+def group_sizes(backend: Backend, codes: Array, *, n_groups: int) -> Array:
+    return count_codes(backend, codes, n_groups)
 
 
 def count_codes(backend: Backend, codes: Array, n_codes: int) -> Array:

@@ -10,6 +10,7 @@ from xpcluster._dispatch import running_on
 from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_eigenpairs, krylov_pays
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Named, Names, Sheet, by_column, numbered
+from xpcluster._parts import deliver, per_row, take_rows
 from xpcluster._pca.fit import above_rounding, fit_pca
 from xpcluster._precomputed import (
     Source,
@@ -21,6 +22,7 @@ from xpcluster._precomputed import (
 )
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
+from xpcluster._primitives.formulas import Kernel
 from xpcluster._public import fitting
 from xpcluster._results import counted, lazy, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
@@ -180,17 +182,33 @@ def landmark_points(backend: Backend, source: Source, landmarks: Array, count: i
     assert metric is not None
     x, unit = working_input(backend, source)
     chosen, inner = (
-        xp.take(x, landmarks, axis=0),
+        take_rows(backend, x, landmarks),
         1 / working_magnitude(backend, x.dtype) if metric.degree else 1.0,
     )
     squares = backend.distance_block(chosen, None, metric.kernel, inner) ** 2
     points, values = classical_axes(backend, squares, count)
     axes, means = points / xp.where(values > 0, values, 1.0), xp.mean(squares, axis=0)
 
-    def block(rows: Rows) -> tuple[Array]:
-        return ((means - backend.distance_block(x[rows, ...], chosen, metric.kernel, inner) ** 2) @ axes / 2,)
+    placed = _place(
+        backend,
+        x,
+        chosen,
+        means,
+        in_input_units(axes / 2, unit / inner, metric),
+        inner=inner,
+        kernel=metric.kernel,
+    )
+    return deliver(placed, [((count,), x.dtype)])[0]
 
-    return in_input_units(backend.map_rows(block, x.shape[0], 3 * chosen.shape[0])[0], unit / inner, metric)
+
+@per_row
+def _place(
+    backend: Backend, x: Array, landmarks: Array, means: Array, axes: Array, *, inner: float, kernel: Kernel
+) -> tuple[Array, ...]:
+    def block(rows: Rows) -> tuple[Array]:
+        return ((means - backend.distance_block(x[rows, ...], landmarks, kernel, inner) ** 2) @ axes,)
+
+    return backend.map_rows(block, x.shape[0], 3 * landmarks.shape[0])
 
 
 def _as_eigenvalues(backend: Backend, sdev: Array, n_rows: int, count: int) -> Array:

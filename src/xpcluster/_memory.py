@@ -1,14 +1,17 @@
 """The one memory budget that all blocking follows, and the check that a job can fit."""
 
 import contextlib
+import functools
 import os
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-DEFAULT_BUDGET = 128 * 2**20
+# By default no temporary block is larger than this: more would gain no speed.
+_LARGEST_DEFAULT_BLOCK = 2**27
 
-_budget: ContextVar[int] = ContextVar("memory_budget", default=DEFAULT_BUDGET)
+_budget: ContextVar[int | None] = ContextVar("memory_budget", default=None)
 
 # Limit, usage, statistics and the key of the reclaimable file cache, for cgroups v2 and v1.
 _CGROUPS = (
@@ -17,18 +20,28 @@ _CGROUPS = (
 )
 
 
-def current_budget() -> int:
-    return _budget.get()
+@functools.lru_cache(maxsize=1)
+def _default_budget(second: int) -> int:
+    """A quarter of the free memory, down to a power of two so that it seldom changes."""
+    return 1 << max((free_host_memory() or 2**32) // 4, 2**20).bit_length() - 1
+
+
+def streaming_budget() -> int:
+    return _budget.get() or _default_budget(int(time.monotonic()))
+
+
+def block_budget() -> int:
+    return _budget.get() or min(streaming_budget(), _LARGEST_DEFAULT_BLOCK)
 
 
 @contextlib.contextmanager
 def memory_budget(n_bytes: int) -> Iterator[None]:
-    """Set the memory that temporary blocks may take, for the calls inside the ``with`` block.
+    """Set the memory that temporary blocks and streamed rows may take, inside the ``with`` block.
 
     Parameters
     ----------
     n_bytes : int
-        The budget in bytes; 128 MiB by default. A block is never smaller than one row.
+        By default up to a quarter of the free memory. A block is never smaller than one row.
     """
     if not hasattr(n_bytes, "__index__") or n_bytes < 1:
         raise ValueError(f"n_bytes must be a positive whole number of bytes, such as 2**30; got {n_bytes!r}.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xpcluster._checks import check_finite, check_real, choose, refuse
+from xpcluster._parts import first_row, over_rows, per_row
 from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
@@ -109,23 +110,40 @@ def find_metric(name: str, p: float, n_columns: int) -> Metric:
     return replace(metric, kernel=replace(metric.kernel, p=float(n_columns))) if name == "hamming" else metric
 
 
+@per_row
 @staged
 def _transformed(backend: Backend, x: Array, *, metric: Metric) -> tuple[Array, Array]:
     xp = backend.xp
 
-    def block(rows: Rows) -> tuple[Array, Array]:
+    def block(rows: Rows) -> tuple[Array, ...]:
         assert metric.transform is not None
         values, undefined = metric.transform(backend, x[rows, ...])
         return values, backend.full(values.shape[0], False, xp.bool) if undefined is None else undefined
 
     values, undefined = backend.map_rows(block, x.shape[0], 4 * x.shape[1])
-    return values, xp.where(xp.any(undefined), xp.argmax(xp.astype(undefined, xp.int8)), -1)
+    return values, undefined
+
+
+@over_rows(lambda a, b: a if a[0] >= 0 else b)
+@staged
+def _first_undefined(backend: Backend, transformed: tuple[Array, Array], start: int) -> tuple[Array]:
+    xp, undefined = backend.xp, transformed[1]
+    return (xp.where(xp.any(undefined), xp.argmax(xp.astype(undefined, xp.int8)) + start, -1),)
+
+
+@per_row
+def _values(backend: Backend, transformed: tuple[Array, Array]) -> Array:
+    return transformed[0]
 
 
 def transform_rows(backend: Backend, name: str, x: Array, metric: Metric) -> Array:
     if metric.transform is None:
         return x
-    values, first_undefined = _transformed(backend, x, metric=metric)
+    transformed = _transformed(backend, x, metric=metric)
+    values, (first_undefined,) = (
+        _values(backend, transformed),
+        _first_undefined(backend, transformed, first_row(x)),
+    )
     refuse(
         backend,
         first_undefined >= 0,

@@ -3,8 +3,8 @@
 Lists of row numbers and merges are kept on the host; the data stays on its device.
 """
 
-import math
-from collections.abc import Iterator
+import itertools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,11 @@ from xpcluster._checks import (
     check_seed,
     choose,
 )
-from xpcluster._dispatch import running_on
-from xpcluster._kmeans.fit import Plan, best_of_starts, count_starts, in_working_units, mean_metric, run_batch
-from xpcluster._kmeans.seeding import SEEDINGS
+from xpcluster._dispatch import library_of, running_on, to_host
+from xpcluster._kmeans import passes
+from xpcluster._kmeans.fit import Plan, best_of_starts, count_starts, in_working_units, mean_metric
+from xpcluster._kmeans.lloyd import lloyd
+from xpcluster._kmeans.seeding import SEEDINGS, plus_plus
 from xpcluster._kmedoids.fit import fit_kmedoids
 from xpcluster._labels import encode
 from xpcluster._linkage.fit import build_tree
@@ -27,6 +29,7 @@ from xpcluster._linkage.methods import DEFAULT_BETA, METHODS, Method, find_metho
 from xpcluster._linkage.stores import Edges, MeansStore
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Names
+from xpcluster._parts import Parts, aligned, deliver, over_rows, take_rows
 from xpcluster._precomputed import Source
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import SQUARES
@@ -37,6 +40,7 @@ from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits
 
 _SPLIT_ITERATIONS = 20
+_SEED_ROWS = 512
 
 
 class _Merges(NamedTuple):
@@ -58,6 +62,7 @@ def middle_out(
     init: str | ArrayLike = "kmeans",
     leaf_size: int = 2048,
     seed: Any = 0,
+    backend: str | None = None,
     names: Names = None,
     progress: bool = False,
 ) -> Tree:
@@ -88,36 +93,31 @@ def middle_out(
         A height is Ward's: the root of twice the rise in the within-group sum of squares. Where needed
         it is raised, to that of the highest merge below, and above the groups to the highest within any.
     """
-    with running_on(x) as backend:
-        x, measure = check_rows(backend, "x", x, min_rows=2), mean_metric(metric)
-        check_concrete(backend, "middle_out", x)
+    with running_on(x) as engine:
+        x, measure = check_rows(engine, "x", x, min_rows=2), mean_metric(metric)
+        check_concrete(engine, "middle_out", x)
         n_rows, rule = x.shape[0], find_method(method, DEFAULT_BETA)
         n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
-        leaf_size, seed = check_count("leaf_size", leaf_size, 2), check_seed(backend, seed)
-        backend.require(
-            2 * math.prod(x.shape) * backend.itemsize(x.dtype),
+        leaf_size, seed = check_count("leaf_size", leaf_size, 2), check_seed(engine, seed)
+        engine.require(
+            n_rows * (200 + (0 if isinstance(x, Parts) else 2 * x.shape[1] * engine.itemsize(x.dtype))),
             f"A tree of {n_rows:,} rows",
-            "Use float32, or fewer columns.",
+            "A memory-mapped file is streamed, and needs only the 200 bytes a row of the tree.",
         )
-        backend = backend.for_work(n_rows * min(n_rows, leaf_size) * (x.shape[1] + 8))
-        x, _, unit = in_working_units(backend, "x", x, None, measure)
-        labels = _starting_groups(backend, x, n_clusters, init, seed, spherical=measure.degree == 0)
+        engine = engine.for_work(n_rows * min(n_rows, leaf_size) * (x.shape[1] + 8))
+        x, _, unit = in_working_units(engine, "x", x, None, measure)
+        labels = _starting_groups(engine, x, n_clusters, init, seed, spherical=measure.degree == 0)
         order = np.argsort(labels, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
-        parts: list[_Merges] = []
-        for rows in groups:
-            for part in _divide(backend, x, rows, leaf_size, seed):
-                parts.append(part)
-                report(backend, "Merging", lambda: sum(len(part.costs) for part in parts), n_rows - 1)
-        below = _joined(parts)
+        below = _divide(engine, x, groups, leaf_size, seed)
         below = _Merges(*(part[np.argsort(below.costs, kind="stable")] for part in below))
-        first, second, costs = _joined([below, _merge_groups(backend, x, groups, labels, rule)])
+        first, second, costs = _joined([below, _merge_groups(engine, x, groups, labels, rule)])
         merges, sizes = _join(
-            backend, backend.asarray(first, backend.index), backend.asarray(second, backend.index)
+            engine, engine.asarray(first, engine.index), engine.asarray(second, engine.index)
         )
-        heights = backend.asarray(np.sqrt(np.maximum.accumulate(costs)), x.dtype) * unit
-        check_fits(backend, "The heights", heights)
+        heights = engine.asarray(np.sqrt(np.maximum.accumulate(costs)), x.dtype) * unit
+        check_fits(engine, "The heights", heights)
         return Tree(merges, heights, sizes, "middle-out", metric)
 
 
@@ -125,20 +125,23 @@ def _starting_groups(
     backend: Backend, x: Array, n_clusters: int, init: str | ArrayLike, seed: Any, spherical: bool
 ) -> np.ndarray:
     if not isinstance(init, str):
-        labels, names = encode(backend, "init", init, x.shape[0])
+        labels, names = encode(
+            backend, "init", to_host(init) if library_of(init) == "dask" else init, x.shape[0]
+        )
         if names.shape[0] != n_clusters:
             raise ValueError(
                 f"init has {names.shape[0]} distinct labels, but n_clusters is {n_clusters}. They must agree."
             )
     elif choose("init", init, {"kmeans": True, "kmedoids": False}):
         plan = Plan(n_clusters, SEEDINGS["k-means++"], seed, spherical=spherical)
-        labels = best_of_starts(
-            backend, x, None, plan, count_starts(x.shape[0], x.shape[1], n_clusters)
-        ).labels[0, :]
+        run = best_of_starts(backend, x, None, plan, count_starts(x.shape[0], x.shape[1], n_clusters))
+        (labels,) = deliver(passes.final_labels(backend, run.labels), [((), backend.index)])
+    elif isinstance(x, Parts):
+        raise ValueError("init='kmedoids' needs all rows in memory. Use init='kmeans', or pass labels.")
     else:
         metric = mean_metric("sqeuclidean") if spherical else EUCLIDEAN
         labels = fit_kmedoids(backend, Source(x, x.shape[0], metric), n_clusters, seed).labels
-    return np.unique(backend.to_host(labels), return_inverse=True)[1]
+    return np.unique(to_host(labels), return_inverse=True)[1]
 
 
 def _joined(parts: list[_Merges]) -> _Merges:
@@ -153,34 +156,55 @@ def _gathered(backend: Backend, x: Array, rows: np.ndarray, least: int) -> tuple
     return backend.xp.take(x, padded, axis=0), backend.asarray(np.arange(n_slots) < len(rows), backend.wide)
 
 
-def _divide(backend: Backend, x: Array, rows: np.ndarray, leaf_size: int, seed: Any) -> Iterator[_Merges]:
-    """The merges within one group."""
-    plan = Plan(2, SEEDINGS["k-means++"], seed, max_iter=_SPLIT_ITERATIONS)
-    pending, leaves, splits = [rows], [], []
+def _bisect(backend: Backend, x: Array, rows: np.ndarray, seed: Any) -> tuple[np.ndarray, float]:
+    """Which of the `rows` 2-means parts from the first, and at what cost."""
+    sample = backend.asarray(rows[np.linspace(0, len(rows) - 1, _SEED_ROWS).astype(int)], backend.index)
+    start = plus_plus(backend, take_rows(backend, x, sample)[None, ...], None, seed, range(1), 2)
+    points, weights = (x.subset(rows), None) if isinstance(x, Parts) else _gathered(backend, x, rows, 1)
+    run = lloyd(backend, points[None, ...], weights, start, _SPLIT_ITERATIONS, 1e-4, spherical=False)
+    sides = to_host(deliver(passes.final_labels(backend, run.labels), [((), backend.index)])[0])[: len(rows)]
+    apart = sides != sides[0]
+    if not apart.any():  # Equal rows: any split will do.
+        apart[len(rows) // 2 :] = True
+    return apart, 2 * float(run.between[0])
+
+
+def _divide(backend: Backend, x: Array, groups: list[np.ndarray], leaf_size: int, seed: Any) -> _Merges:
+    """The merges within the groups. Rows in parts are split only until a group can be held whole."""
+    held = x.source.comfortable_bytes // (8 * x.shape[1]) if isinstance(x, Parts) else 0
+    pending, leaves, splits, found = list(groups), [], [], list[_Merges]()
     while pending:
         rows = pending.pop()
-        if len(rows) <= leaf_size:
+        if len(rows) <= max(leaf_size, held):
             leaves.append(rows)
             continue
-        points, weights = _gathered(backend, x, rows, 1)
+        report(backend, "Splitting", lambda: sum(map(len, leaves)), x.shape[0])
         with quiet():
-            run = run_batch(backend, points[None, ...], weights, plan, range(1))
-        sides = backend.to_host(run.labels)[0, : len(rows)]
-        apart = sides != sides[0]
-        if not apart.any():  # Equal rows: any split will do.
-            apart[len(rows) // 2 :] = True
+            apart, cost = _bisect(backend, x, rows, seed)
         pending += [rows[~apart], rows[apart]]
-        splits.append((rows[0], rows[apart][0], 2 * float(run.between[0])))
+        splits.append((rows[0], rows[apart][0], cost))
 
-    highest = {}
-    for rows in leaves:
+    if isinstance(x, Parts):
+        rows, bounds = np.concatenate(leaves), [0, *itertools.accumulate(map(len, leaves))]
+        chosen = x.subset(rows, bounds)
+        found = _divide_each(backend, chosen, aligned(chosen, rows), leaf_size=leaf_size, seed=seed)
+    for rows in leaves[len(found) :]:
+        report(backend, "Merging", lambda: len(found), len(leaves))
         with quiet():
-            merges = _ward_merges(backend, x, rows, min(leaf_size, x.shape[0]))
-        highest[rows[0]] = merges.costs.max(initial=0)
-        yield merges
+            found.append(_ward_merges(backend, x, rows, min(leaf_size, x.shape[0])))
+    highest = {rows[0]: merges.costs.max(initial=0) for rows, merges in zip(leaves, found, strict=True)}
     for first, second, cost in reversed(splits):
         highest[first] = max(cost, highest[first], highest.pop(second))
-        yield _Merges(np.array([first]), np.array([second]), np.array([highest[first]]))
+        found.append(_Merges(np.array([first]), np.array([second]), np.array([highest[first]])))
+    return _joined(found)
+
+
+@over_rows(operator.add)
+def _divide_each(backend: Backend, x: Array, rows: Array, *, leaf_size: int, seed: int) -> list[_Merges]:
+    with quiet():
+        first, second, costs = _divide(backend, x, [np.arange(x.shape[0])], leaf_size, seed)
+    names = backend.to_host(rows)
+    return [_Merges(names[first], names[second], costs)]
 
 
 def _ward_merges(backend: Backend, x: Array, rows: np.ndarray, bucket: int) -> _Merges:
@@ -206,12 +230,11 @@ def _ward(backend: Backend, points: Array, sizes: Array) -> Edges:
 
 @staged
 def _group_means(backend: Backend, x: Array, members: Array, labels: Array) -> tuple[Array, Array]:
-    """About the first row, so that the means of data far from 0 keep their digits."""
-    xp, anchors = backend.xp, backend.xp.take(x, members, axis=0)
-    sums = backend.moments(x[None, ...], None, anchors[None, ...], labels[None, :])
-    return xp.astype(anchors, backend.wide) - x[:1, :] + sums.offset[0, ...] / sums.weight[
-        0, :, None
-    ], sums.weight[0, :]
+    """About one member, so that the means of data far from 0 keep their digits."""
+    anchors = take_rows(backend, x, members)
+    sums = passes.moments(backend, x[None, ...], None, anchors[None, ...], aligned(x, labels)[None, :])
+    shifts = sums.offset[0, ...] / sums.weight[0, :, None]
+    return backend.xp.astype(anchors, backend.wide) - anchors[:1, :] + shifts, sums.weight[0, :]
 
 
 def _merge_groups(

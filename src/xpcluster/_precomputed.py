@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xpcluster._checks import as_floats, check_finite, check_rows, refuse, warn
 from xpcluster._metrics import EUCLIDEAN, Metric, find_metric, is_precomputed, prepare
+from xpcluster._parts import Parts
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES
@@ -38,6 +39,10 @@ def check_source(backend: Backend, x: ArrayLike, metric: str, p: float, min_rows
         measure = find_metric(metric, p, x.shape[1])
         _warn_if_distances(backend, x)
         return Source(x, x.shape[0], measure)
+    if isinstance(x, Parts):
+        raise TypeError(
+            "metric='precomputed' needs the distances in memory. Pass rows, or call .compute() first."
+        )
     x = as_floats(backend, "x", x)
     n_rows = (1 + math.isqrt(1 + 8 * x.shape[0])) // 2 if x.ndim == 1 else x.shape[0] if x.ndim else 0
     if x.ndim == 1 and pairs.count_pairs(n_rows) != x.shape[0]:
@@ -56,7 +61,11 @@ def check_source(backend: Backend, x: ArrayLike, metric: str, p: float, min_rows
 
 def _warn_if_distances(backend: Backend, x: Array) -> None:
     xp = backend.xp
-    if x.shape[0] == x.shape[1] > 1 and backend.read(xp.abs(x[0, 0]) <= 1e-3 * xp.max(x[0, :])):
+    if (
+        x.shape[0] == x.shape[1] > 1
+        and not isinstance(x, Parts)
+        and backend.read(xp.abs(x[0, 0]) <= 1e-3 * xp.max(x[0, :]))
+    ):
         magnitude = backend.largest_magnitude(x)
         if backend.read(~xp.any(_flaws(backend, x, magnitude)) & (magnitude > 0)):
             warn(

@@ -1,4 +1,4 @@
-"""What every fitting function does around its work: names, a progress bar, and checks under a trace."""
+"""What each fitting function does around its work: names, parts, progress, and checks under a trace."""
 
 import functools
 import inspect
@@ -6,10 +6,16 @@ from typing import Any, cast
 
 from xpcluster._checks import guarded
 from xpcluster._names import take_names
+from xpcluster._parts.opening import open_rows
 from xpcluster._primitives.control import Function
 from xpcluster._progress import showing
 
 _DOCUMENTATION = {
+    "backend": """\
+backend : {"cupy", "auto", "numpy"}, optional
+    Stream host data through this backend; results are then on the host. `x` may also be a memory-mapped
+    file or a Zarr array of any length, or a Dask array.
+""",
     "names": """\
 names : list or str, optional
     A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
@@ -22,17 +28,17 @@ progress : bool
 
 
 def fitting(function: Function) -> Function:
-    """Act on, and document, the `names` and `progress` that the signature of `function` declares."""
-    checked = guarded(function)
+    """Act on, and document, the `backend`, `names` and `progress` in the signature of `function`."""
+    checked, declared = guarded(function), inspect.signature(function).parameters
 
     @functools.wraps(function)
     def call(x: Any, *arguments: Any, **options: Any) -> Any:
         x, naming = take_names(x, options.get("names"))
+        if "backend" in declared:
+            x = open_rows("x", x, options.get("backend"))
         with showing(options.get("progress", False)):
             return naming.attach(checked(x, *arguments, **options))
 
-    added = "".join(
-        text for name, text in _DOCUMENTATION.items() if name in inspect.signature(function).parameters
-    )
+    added = "".join(text for name, text in _DOCUMENTATION.items() if name in declared)
     call.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{added}\nReturns\n")
     return cast(Function, call)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
-from xpcluster._dispatch import backend_for, to_host
+from xpcluster._dispatch import backend_for, library_of, to_host
 from xpcluster._primitives.records import RESULT_TYPES
 from xpcluster._typing import ArrayLike
 
@@ -34,7 +34,7 @@ class lazy(Generic[Result]):
             return cast(Result, self)
         value = self.compute(fit)
         array = value[0] if isinstance(value, tuple) else value
-        if not backend_for(array).is_traced(array):
+        if library_of(array) == "dask" or not backend_for(array).is_traced(array):
             vars(fit)[self.compute.__name__] = value
         return value
 

@@ -2,12 +2,38 @@
 
 from typing import Any
 
+import numpy as np
+
 from xpcluster._checks import check_count, check_finite, check_flag, check_rows, guarded, refuse
 from xpcluster._dispatch import running_on
+from xpcluster._parts import deliver, over_rows, per_row
+from xpcluster._parts.opening import check_out, open_rows
+from xpcluster._parts.plan import as_tuple
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
 from xpcluster._typing import Array, ArrayLike
+
+
+@over_rows(lambda first, second: first)
+def _typical_row(backend: Backend, x: Array) -> Array:
+    sample = x[:: max(x.shape[0] // 31, 1), :]
+    return backend.xp.sort(sample, axis=0)[sample.shape[0] // 2, :]
+
+
+@over_rows(np.add)
+def _column_sums(backend: Backend, x: Array, origin: Array) -> Array:
+    return backend.column_sums(x, origin)
+
+
+@over_rows(np.maximum)
+def _reach(backend: Backend, x: Array, by: Standardizer) -> Array:
+    return backend.xp.max(backend.xp.abs(backend.standardize(backend.column_range(x), by)), axis=0)
+
+
+@over_rows(np.add)
+@staged
+def column_squares(backend: Backend, x: Array, by: Standardizer) -> Array:
+    return backend.column_squares(x, by)
 
 
 @staged
@@ -16,33 +42,32 @@ def fit_standardizer(backend: Backend, x: Array, *, center: bool, scale: bool, d
     fitted = Standardizer(None, None, None)
     if center:
         # About a first estimate, so that a constant column has exactly its value as mean.
-        sample = x[:: max(n_rows // 31, 1), :]
-        guess = xp.sort(sample, axis=0)[sample.shape[0] // 2, :]
-        shift = backend.column_sums(x, guess) / n_rows
+        guess = _typical_row(backend, x)
+        shift = _column_sums(backend, x, guess) / n_rows
         mean = xp.astype(xp.astype(guess, backend.wide) + shift, x.dtype)
         fitted = Standardizer(mean, xp.astype(xp.astype(guess, backend.wide) - mean + shift, x.dtype), None)
     if not scale:
         return fitted
     # Each column is measured by its own reach, so that its squares neither overflow nor vanish.
-    reach = xp.max(
-        xp.abs(backend.standardize(xp.stack([xp.min(x, axis=0), xp.max(x, axis=0)]), fitted)), axis=0
+    reach = _reach(backend, x, fitted)
+    spread = xp.sqrt(
+        column_squares(backend, x, fitted._replace(scale=xp.where(reach > 0, reach, 1.0))) / (n_rows - ddof)
     )
-    fitted = fitted._replace(scale=xp.where(reach > 0, reach, 1.0))
-
-    def squares(rows: Rows) -> tuple[Array]:
-        values = backend.standardize(x[rows, ...], fitted)
-        return (xp.sum(values * values, axis=0, dtype=backend.wide),)
-
-    spread = xp.sqrt(backend.sum_rows(squares, n_rows, 3 * x.shape[1])[0] / (n_rows - ddof))
     return fitted._replace(scale=xp.where(reach > 0, xp.astype(spread, x.dtype) * reach, 1.0))
 
 
-@staged
-def _z_scores(backend: Backend, x: Array, *, center: bool, scale: bool, ddof: int) -> Array:
-    fitted = fit_standardizer(backend, x, center=center, scale=scale, ddof=ddof)
+@per_row
+def standardized(backend: Backend, x: Array, by: Standardizer) -> Array:
+    if all(part is None for part in by):
+        return backend.xp.astype(x, x.dtype, copy=True)
     return backend.map_rows(
-        lambda rows: (backend.standardize(x[rows, ...], fitted),), x.shape[0], 3 * x.shape[1]
+        lambda rows: (backend.standardize(x[rows, ...], by),), x.shape[0], 3 * x.shape[1]
     )[0]
+
+
+@staged
+def z_scores(backend: Backend, x: Array, *, center: bool = True, scale: bool = True, ddof: int = 1) -> Array:
+    return standardized(backend, x, fit_standardizer(backend, x, center=center, scale=scale, ddof=ddof))
 
 
 def check_centerable(backend: Backend, x: Array) -> Array:
@@ -58,7 +83,15 @@ def check_centerable(backend: Backend, x: Array) -> Array:
 
 
 @guarded
-def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 1) -> Array:
+def scale(
+    x: ArrayLike,
+    *,
+    center: bool = True,
+    scale: bool = True,
+    ddof: int = 1,
+    backend: str | None = None,
+    out: Any = None,
+) -> Array:
     """Turn each column into z-scores, as R's ``scale``.
 
     Parameters
@@ -71,12 +104,20 @@ def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 
         Divide each column by its standard deviation, or without `center` by its root mean square.
     ddof : int
         Squares are averaged over ``n - ddof``.
+    backend : {"cupy", "auto", "numpy"}, optional
+        As for `kmeans`.
+    out : NumPy, memory-mapped or Zarr array of shape (n, d), optional
+        Write the result here, block by block.
 
     Returns
     -------
     array of shape (n, d)
         A new array. A constant column becomes 0 when centered.
     """
+    return _scale(open_rows("x", x, backend, in_parts=out is not None), center, scale, ddof, out)
+
+
+def _scale(x: ArrayLike, center: bool, scale: bool, ddof: int, out: Any) -> Array:
     with running_on(x) as backend:
         center, scale, ddof = (
             check_flag("center", center),
@@ -85,10 +126,8 @@ def scale(x: ArrayLike, *, center: bool = True, scale: bool = True, ddof: int = 
         )
         x = check_rows(backend, "x", x, min_rows=ddof + 1 if scale else 1)
         backend = backend.for_work(4 * x.shape[0] * x.shape[1]).for_rows_of(x)
+        check_out(out, x.shape, x.dtype, x)
         check_centerable(backend, x)
-        if not center and not scale:
-            return backend.xp.astype(x, x.dtype, copy=True)
         options: dict[str, Any] = {"center": center, "scale": scale, "ddof": ddof}
-        return backend.with_gradient(
-            _z_scores(backend, backend.constant(x), **options), _z_scores, x, **options
-        )
+        z = backend.with_gradient(z_scores(backend, backend.constant(x), **options), z_scores, x, **options)
+        return deliver(as_tuple(backend, z), [(x.shape[1:], x.dtype)], out)[0]

@@ -3,6 +3,7 @@
 A node covers an aligned power-of-two range of ranks, so the tree needs no pointers.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ def _split(points: np.ndarray, order: np.ndarray, start: int, stop: int, middle:
 
 
 @kernel()
-def _split_levels(points: np.ndarray, order: np.ndarray, start: int, size: int, smallest: int) -> None:
+def _split_levels(points: np.ndarray, order: np.ndarray, size: int, smallest: int, start: int) -> None:
     stop = min(start + size, points.shape[0])
     while size > smallest:
         for first in range(start, stop - size // 2, size):
@@ -72,10 +73,8 @@ def spatial_ranks(x: np.ndarray) -> np.ndarray:
     points, order, size = np.array(x, order="C"), np.arange(x.shape[0]), 1 << (x.shape[0] - 1).bit_length()
     while size > LEAF:
         smallest = size // 2 if size > 2**14 else LEAF
-        threads.run_all(
-            lambda start, a=size, b=smallest: _split_levels(points, order, start, a, b),
-            range(0, x.shape[0], size),
-        )  # type: ignore[misc]
+        split = functools.partial(_split_levels, points, order, size, smallest)
+        threads.run_all(split, range(0, x.shape[0], size))
         size = smallest
     ranks = np.empty_like(order)
     ranks[order] = np.arange(x.shape[0])

@@ -281,11 +281,11 @@ def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance:
 
 def two_nearest_by_tree(points: Points, rows: np.ndarray, margin: float) -> Nearest:
     """Among the `points` themselves. `margin` bounds the relative rounding of a squared distance."""
-    assert points.ranks is not None
+    ranks: Any = points.ranks
     dtype, lanes, arrays = points.anchors.dtype, lanes_of(points.anchors.dtype), _arrays(points)
     boxes, shift = draw(points, arrays, NARROW_ROWS)
     n_leaves = boxes.groups.shape[0] // 2
-    places = sort_by_leaf(points.ranks, rows, shift, n_leaves)[0]
+    places = sort_by_leaf(ranks, rows, shift, n_leaves)[0]
     state = _Queries(points, rows[places], lanes)
     # A box holds rounded sums of anchor and offset, so it is widened by that rounding.
     rounded = 0 if points.offsets is None else 8 * np.finfo(dtype).eps
@@ -296,11 +296,11 @@ def two_nearest_by_tree(points: Points, rows: np.ndarray, margin: float) -> Near
         _walk(
             *arrays,
             boxes,
-            points.ranks[state.rows[start:stop]] >> shift,
+            ranks[state.rows[start:stop]] >> shift,
             margins,
             *state.start(start, stop),
             *scratch,
-        )  # type: ignore[index]
+        )
 
     threads.run_split(task, state.rows.shape[0], lanes * 2 ** (points.anchors.shape[1] / 2) * 5000)
     back = np.empty_like(places)

@@ -55,6 +55,38 @@ def column_sums(x: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.sum(threads.run_all(task, threads.fixed_shares(x.shape[0], x.shape[1], x.shape[1])), axis=0)
 
 
+@kernel()
+def _widen_range(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            value = x[i, j]
+            low[j], high[j] = value if value < low[j] else low[j], value if value > high[j] else high[j]
+
+
+def column_range(x: np.ndarray) -> np.ndarray:
+    def task(start: int, stop: int) -> np.ndarray:
+        found = np.stack([x[start], x[start]])
+        for top in range(start, stop, 4096):
+            _widen_range(frozen(x[top : min(top + 4096, stop)]), found[0], found[1])
+        return found
+
+    found = np.concatenate(threads.run_split(task, x.shape[0], _STREAMED * x.shape[1]))
+    return np.stack([found.min(axis=0), found.max(axis=0)])
+
+
+@kernel()
+def _add_squares(x: np.ndarray, totals: np.ndarray) -> None:
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            totals[j] += x[i, j] * x[i, j]
+
+
+def column_squares(x: np.ndarray) -> np.ndarray:
+    totals = np.zeros(x.shape[1])
+    _add_squares(frozen(x), totals)
+    return totals
+
+
 @simd("float")
 def _add_gaps(
     xp: Emitter, centers: Memory, totals: Memory, cluster: Lanes, x: Memory, row: Lanes, share: Lanes

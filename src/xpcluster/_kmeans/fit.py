@@ -17,13 +17,17 @@ from xpcluster._checks import (
     guarded,
     on_backend,
     refuse,
+    same_type,
     warn,
 )
 from xpcluster._dispatch import running_on
+from xpcluster._kmeans import passes
 from xpcluster._kmeans.lloyd import Runs, lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, Seeding, first_best, n_trials
 from xpcluster._metrics import METRICS, Metric, transform_rows
 from xpcluster._names import Named, Names, Sheet, by_column, members, same_columns
+from xpcluster._parts import deliver
+from xpcluster._parts.opening import open_rows
 from xpcluster._primitives import Backend, staged
 from xpcluster._public import fitting
 from xpcluster._results import counted, listing, result, static, summary
@@ -69,18 +73,18 @@ class KMeansResult(Named):
     metric: str = static()
 
     @guarded
-    def predict(self, y: ArrayLike) -> Array:
-        """Return the nearest center of each row of `y`, the lowest on a tie."""
-        y = same_columns("y", y, self.columns)
+    def predict(self, y: ArrayLike, *, backend: str | None = None) -> Array:
+        """Return the nearest center of each row of `y`, the lowest on a tie. `backend` is as for `kmeans`."""
+        return self._predict(open_rows("y", same_columns("y", y, self.columns), backend))
+
+    def _predict(self, y: ArrayLike) -> Array:
         with running_on(self.centers, y=y) as backend:
             check_finite(backend, "centers", self.centers)
-            xp, y = backend.xp, check_rows(backend, "y", y, n_columns=self.centers.shape[1])
+            y = check_rows(backend, "y", y, n_columns=self.centers.shape[1])
             backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape)).for_rows_of(y)
-            y, centers = (
-                xp.astype(part, xp.result_type(y, self.centers), copy=False) for part in (y, self.centers)
-            )
+            y, centers = same_type(backend, y, self.centers)
             y, centers, _ = in_working_units(backend, "y", y, centers, MEAN_METRICS[self.metric])
-            return _nearest_centers(backend, y, centers)
+            return deliver(_nearest_centers(backend, y, centers), [((), backend.index)])[0]
 
     def _sheets(self) -> dict[str, Callable[[], Sheet]]:
         clusters, columns = range(self.sizes.shape[0]), self.columns or range(self.centers.shape[1])
@@ -128,6 +132,7 @@ def kmeans(
     metric: str = "euclidean",
     sample_weight: ArrayLike = None,
     seed: Any = 0,
+    backend: str | None = None,
     names: Names = None,
     progress: bool = False,
 ) -> KMeansResult:
@@ -159,46 +164,47 @@ def kmeans(
     -------
     KMeansResult
     """
-    with running_on(x) as backend:
-        xp, x = backend.xp, check_rows(backend, "x", x)
+    with running_on(x) as engine:
+        xp, x = engine.xp, check_rows(engine, "x", x)
         n_rows, n_columns = x.shape
         n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
         max_iter, tol = check_count("max_iter", max_iter, 1), check_real("tol", tol, 0)
-        measure, seed = mean_metric(metric), check_seed(backend, seed)
-        centers = None if isinstance(init, str) else _check_centers(backend, init, n_clusters, x, measure)
+        measure, seed = mean_metric(metric), check_seed(engine, seed)
+        centers = None if isinstance(init, str) else _check_centers(engine, init, n_clusters, x, measure)
         n_init = check_starts(n_init, centers is not None) or count_starts(n_rows, n_columns, n_clusters)
-        backend = backend.for_work(n_init * n_rows * n_clusters * n_columns).for_rows_of(x)
-        rows, centers, unit = in_working_units(backend, "x", x, centers, measure)
-        weights, weight_unit = None, backend.full((), 1, backend.wide)
+        engine = engine.for_work(n_init * n_rows * n_clusters * n_columns).for_rows_of(x)
+        rows, centers, unit = in_working_units(engine, "x", x, centers, measure)
+        weights, weight_unit = None, engine.full((), 1, engine.wide)
         if sample_weight is not None:
-            sample_weight, weight_unit = check_weights(backend, "sample_weight", sample_weight, n_rows)
-            weights = backend.constant(sample_weight) / weight_unit
+            sample_weight, weight_unit = check_weights(engine, "sample_weight", sample_weight, x)
+            weights = engine.constant(sample_weight) / weight_unit
 
         spherical = measure.degree == 0
         if centers is None:
             plan = Plan(n_clusters, choose("init", init, SEEDINGS), seed, max_iter, tol, spherical)
-            run = best_of_starts(backend, rows, weights, plan, n_init)
+            run = best_of_starts(engine, rows, weights, plan, n_init)
         else:
             run = lloyd(
-                backend, rows[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
+                engine, rows[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
             )
         floats, labels, sizes, n_iter, converged, n_filled = _report(
-            backend, run, unit, weight_unit, spherical=spherical
+            engine, run, unit, weight_unit, spherical=spherical
         )
-        if (filled := backend.read(n_filled)) not in (None, n_clusters):
+        (labels,) = deliver(labels, [((), engine.index)])
+        if (filled := engine.read(n_filled)) not in (None, n_clusters):
             cause = (
                 f"x has only {counted(filled, 'distinct point')}" if converged else "max_iter ended the fit"
             )
             warn(f"Only {filled} of n_clusters={n_clusters} clusters have rows: {cause}.")
         refuse(
-            backend,
+            engine,
             ~xp.isfinite(floats[3]),
             "The sums of squares overflow. Rescale x, or use a wider float type.",
         )
-        centers, inertia, within, total = backend.with_gradient(
+        centers, inertia, within, total = engine.with_gradient(
             floats, gradients.cluster_means, x, sample_weight, labels, floats[0], metric=measure
         )
-        ending = backend.plain(n_iter), backend.plain(converged)
+        ending = engine.plain(n_iter), engine.plain(converged)
         return KMeansResult(labels, centers, inertia, sizes, within, total, *ending, metric)
 
 
@@ -256,8 +262,7 @@ def runs_per_batch(
 
 def run_batch(backend: Backend, x: Array, weights: Array | None, plan: Plan, numbers: range) -> Runs:
     """Run the starts with these `numbers` on the (1 or r, n, d) rows `x`."""
-    draws = backend.uniform(plan.seed, numbers, plan.seeding.draws(x.shape[1], plan.n_clusters))
-    centers = plan.seeding.start(backend, x, weights, draws, n_clusters=plan.n_clusters)
+    centers = plan.seeding(backend, x, weights, plan.seed, numbers, plan.n_clusters)
     return lloyd(backend, x, weights, centers, plan.max_iter, plan.tol, spherical=plan.spherical)
 
 
@@ -273,11 +278,14 @@ def best_of_starts(backend: Backend, x: Array, weights: Array | None, plan: Plan
 
 @staged
 def _keep_best(backend: Backend, earlier: Runs | None, runs: Runs) -> Runs:
-    xp = backend.xp
-    if earlier is not None:
-        runs = Runs(*(xp.concat(parts, axis=0) for parts in zip(earlier, runs, strict=True)))
+    xp, labels = backend.xp, (None if earlier is None else earlier.labels, runs.labels)
+    # Labels may be in parts, so they are chosen apart.
+    batches = [batch._replace(labels=batch.n_iter) for batch in (earlier, runs) if batch is not None]
+    runs = Runs(*(xp.concat(parts, axis=0) for parts in zip(*batches, strict=True)))
     best = first_best(backend, xp.sum(runs.square, axis=1), runs.centers)[None]
-    return Runs(*(xp.take(part, best, axis=0) for part in runs))
+    return Runs(*(xp.take(part, best, axis=0) for part in runs))._replace(
+        labels=passes.one_run(backend, *labels, best)
+    )
 
 
 @staged
@@ -294,11 +302,11 @@ def _report(
     )
     floats, labels = (
         (run.centers[0, ...] * unit, inertia, within, total),
-        xp.astype(run.labels[0, :], backend.index),
+        passes.final_labels(backend, run.labels),
     )
     return floats, labels, run.sizes[0, :], run.n_iter[0], run.converged[0], xp.count_nonzero(run.weight)
 
 
 @staged
-def _nearest_centers(backend: Backend, y: Array, centers: Array) -> Array:
-    return backend.xp.astype(backend.assign(y[None, ...], centers[None, ...]).labels[0, :], backend.index)
+def _nearest_centers(backend: Backend, y: Array, centers: Array) -> tuple[Array]:
+    return passes.final_labels(backend, passes.assign(backend, y[None, ...], centers[None, ...]).labels)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from xpcluster._kmeans.seeding import pick_rows
+from xpcluster._kmeans import passes
+from xpcluster._kmeans.passes import pick_rows
 from xpcluster._metrics import unit_length
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows, add_parts
-from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.control import add_parts
 from xpcluster._primitives.records import Assignment, Moments
 from xpcluster._progress import report
 from xpcluster._typing import Array
@@ -101,20 +101,18 @@ def _relocate_empty(
     """Put each empty center on the row farthest from all centers in use, if that is beyond `floor`."""
     xp, clusters = backend.xp, backend.arange(centers.shape[1])
 
-    def to_own_center(rows: Rows) -> tuple[Array]:
-        own = pick_rows(backend, centers, labels[:, rows])
-        return (backend.reduce_gaps(x[:, rows, :], own, SQUARES).mT,)
-
     def place_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
         centers, empty, squares = state
-        room = xp.max(squares, axis=1, keepdims=True) > floor
+        lowest, row = passes.lowest_rows(backend, x, passes.negated(backend, squares), count=1)
+        room = -lowest > floor
         chosen = (clusters == xp.argmax(xp.astype(empty, xp.int8), axis=1)[:, None]) & empty & room
-        row = pick_rows(backend, x, xp.argmax(squares, axis=1)[:, None])
-        squares = backend.capped_squares(x, None, row, squares)[:, 0, :]
-        return xp.where(chosen[..., None], row, centers), empty & ~chosen & room, squares
+        return (
+            xp.where(chosen[..., None], row, centers),
+            empty & ~chosen & room,
+            passes.capped(backend, x, row, squares),
+        )
 
-    squares = backend.map_rows(to_own_center, x.shape[1], 4 * centers.shape[0] * x.shape[2])[0].mT
-    squares = squares if weights is None else xp.where(weights > 0, squares, 0.0)
+    squares = passes.own_squares(backend, x, weights, centers, labels)
     return backend.loop(lambda state: xp.any(state[1]), place_one, (centers, empty, squares))[0]
 
 
@@ -134,8 +132,8 @@ def lloyd(
     # Unit vectors along one line differ by rounding; they are not distinct points.
     floor = (8 * float(xp.finfo(x.dtype).eps)) ** 2 if spherical else 0.0
     centers = unit_length(backend, centers)[0] if spherical else centers
-    assignment = backend.assign(x, centers)
-    sums = backend.moments(x, weights, centers, assignment.labels)
+    assignment = passes.assign(backend, x, centers)
+    sums = passes.moments(backend, x, weights, centers, assignment.labels)
     per_value = tol / (xp.sum(sums.weight, axis=1) * x.shape[2])
 
     def update_centers(state: _State) -> tuple[_Clusters, Array]:
@@ -157,7 +155,7 @@ def lloyd(
 
         def resum(pending: tuple[_Clusters, Array, Array, Array]) -> tuple[_Clusters, Array, Array, Array]:
             old, _, fresh, due = pending
-            sums = backend.moments(x, weights, old.centers, xp.where(due[:, None], labels, -1))
+            sums = passes.moments(backend, x, weights, old.centers, passes.only_runs(backend, labels, due))
             clusters = _Clusters(
                 old.centers,
                 Moments(*(_per_run(backend, due, a, b) for a, b in zip(sums, old.sums, strict=True))),
@@ -179,8 +177,8 @@ def lloyd(
             lambda means: _relocate_empty(backend, x, weights, means, labels, empty, floor),
             means,
         )
-        assignment = backend.assign(x, centers, state.assignment)
-        change = backend.moments(x, weights, centers, assignment.labels, labels)
+        assignment = passes.assign(backend, x, centers, state.assignment)
+        change = passes.moments(backend, x, weights, centers, assignment.labels, labels)
         sums = Moments(*add_parts(sums, change))
         # A cluster that has just been filled or emptied means another iteration.
         steady = xp.all((sums.weight * _WEIGHT_DROP > peak_weight) == (peak_weight > 0), axis=1)
@@ -200,7 +198,9 @@ def lloyd(
     centers, labels = state.clusters.centers, state.assignment.labels
     # The last iteration took its sums afresh; only the rows that it then moved can have worn them.
     worn = xp.any(_worn(backend, state.clusters))
-    sums = backend.when(worn, lambda _: backend.moments(x, weights, centers, labels), state.clusters.sums)
+    sums = backend.when(
+        worn, lambda _: passes.moments(backend, x, weights, centers, labels), state.clusters.sums
+    )
     squares = split_squares(backend, centers, sums)
     return Runs(
         centers, labels, sums.sizes, sums.weight, sums.square, *squares, state.n_iter, state.converged

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
+from xpcluster._kmeans import passes
+from xpcluster._kmeans.passes import pick_rows
+from xpcluster._parts import Parts, first_row, per_row
 from xpcluster._primitives import Backend, staged
 from xpcluster._progress import report
 from xpcluster._typing import Array
 
 _SAMPLING_BLOCK = 1024
+_ROUNDS = 4
 
 
-class Seeding(NamedTuple):
-    """``start(backend, x, weights, draws, n_clusters=k)``, and the shape of one run's draws for (n, k)."""
-
-    start: Callable[..., Array]
-    draws: Callable[[int, int], tuple[int, ...]]
+# Called as (backend, x, weights, seed, numbers of the runs, k), for (r, k, d) centers.
+Seeding = Callable[[Backend, Array, Array | None, Any, range, int], Array]
 
 
 def first_best(backend: Backend, costs: Array, like: Array) -> Array:
@@ -23,14 +24,6 @@ def first_best(backend: Backend, costs: Array, like: Array) -> Array:
     xp = backend.xp
     tied = costs <= xp.min(costs, axis=-1, keepdims=True) * (1 + 16 * float(xp.finfo(like.dtype).eps))
     return xp.argmax(xp.astype(tied, xp.int8), axis=-1)
-
-
-def pick_rows(backend: Backend, x: Array, rows: Array) -> Array:
-    """For each run its own `rows`: (1 or r, n, d) and (r, t) -> (r, t, d)."""
-    xp = backend.xp
-    flat = rows + backend.arange(x.shape[0])[:, None] * x.shape[1]
-    picked = xp.take(xp.reshape(x, (-1, x.shape[2])), xp.reshape(flat, (-1,)), axis=0)
-    return xp.reshape(picked, (*rows.shape, x.shape[2]))
 
 
 def _block_sums(backend: Backend, mass: Array) -> Array:
@@ -97,30 +90,93 @@ def _greedy_plus_plus(
     return pick_rows(backend, x, chosen.mT)
 
 
+@per_row
+def _row_draws(backend: Backend, x: Array, start: int, *, seed: Any, numbers: range, n_rows: int) -> Array:
+    """An (r, n) table of draws, of which a part takes its own columns."""
+    if x.shape[1] == n_rows:
+        return backend.uniform(seed, numbers, (n_rows,))
+    firsts = (number * n_rows + start for number in numbers)
+    return backend.xp.stack([backend.uniform(seed, range(first, first + x.shape[1]), ()) for first in firsts])
+
+
+@per_row
+def _arrivals(backend: Backend, draws: Array, mass: Array | None) -> Array:
+    """Times in an exponential race, whose first rows are a sample in proportion to their `mass`."""
+    xp = backend.xp
+    return draws if mass is None else xp.where(mass > 0, -xp.log1p(-draws) / mass, xp.inf)
+
+
 @staged
+def _race(backend: Backend, x: Array, draws: Array, mass: Array | None, *, count: int) -> tuple[Array, Array]:
+    return passes.lowest_rows(backend, x, _arrivals(backend, draws, mass), count=count)
+
+
+def _draws(backend: Backend, x: Array, seed: Any, numbers: range) -> Array:
+    return _row_draws(backend, x, first_row(x), seed=seed, numbers=numbers, n_rows=x.shape[1])
+
+
+@per_row
+def _mass(backend: Backend, squares: Array, weights: Array | None) -> Array:
+    return squares if weights is None else squares * weights
+
+
+def _candidates(
+    backend: Backend, x: Parts, weights: Array | None, seed: int, n_clusters: int
+) -> tuple[Array, Array]:
+    """A few weighted rows that stand for all, from a few passes: k-means|| (Bahmani et al., 2012)."""
+    xp, seed = backend.xp, backend.fork(seed)
+    rows = _race(backend, x, _draws(backend, x, seed, range(1)), weights, count=1)[1]
+    for number in range(1, _ROUNDS + 1):
+        report(backend, "Seeding", number.__int__, _ROUNDS + 1)
+        squares = passes.own_squares(backend, x, None, rows, passes.assign(backend, x, rows).labels)
+        draws = _draws(backend, x, seed, range(number, number + 1))
+        times, drawn = _race(backend, x, draws, _mass(backend, squares, weights), count=2 * n_clusters + 8)
+        rows = xp.concat([rows, drawn[xp.isfinite(times)][None, ...]], axis=1)
+    return rows, passes.moments(backend, x, weights, rows, passes.assign(backend, x, rows).labels).weight[
+        0, :
+    ]
+
+
+def plus_plus(
+    backend: Backend, x: Array, weights: Array | None, seed: Any, numbers: range, n_clusters: int
+) -> Array:
+    if isinstance(x, Parts):  # One pass for each center would be too many.
+        x, weights = _candidates(backend, x, weights, seed, n_clusters)
+        weights = weights / backend.xp.max(weights)
+    draws = backend.uniform(seed, numbers, (n_clusters, n_trials(n_clusters), 2))
+    return _greedy_plus_plus(backend, x, weights, draws, n_clusters=n_clusters)
+
+
 def _random_rows(
-    backend: Backend, x: Array, weights: Array | None, draws: Array, *, n_clusters: int
+    backend: Backend, x: Array, weights: Array | None, seed: Any, numbers: range, n_clusters: int
 ) -> Array:
-    """Distinct rows, in proportion to their weights: the first to arrive in an exponential race."""
-    xp = backend.xp
-    arrivals = draws if weights is None else xp.where(weights > 0, -xp.log1p(-draws) / weights, xp.inf)
-    return pick_rows(backend, x, backend.lowest(arrivals, n_clusters))
+    return _race(backend, x, _draws(backend, x, seed, numbers), weights, count=n_clusters)[1]
+
+
+@per_row
+def _random_labels(backend: Backend, draws: Array, n_clusters: int) -> Array:
+    return backend.xp.minimum(backend.xp.astype(draws * n_clusters, backend.index), n_clusters - 1)
 
 
 @staged
-def _random_partition(
+def _random_means(
     backend: Backend, x: Array, weights: Array | None, draws: Array, *, n_clusters: int
 ) -> Array:
-    """The means of random groups. A group left empty starts at the first row."""
-    xp = backend.xp
-    labels = xp.minimum(xp.astype(draws * n_clusters, backend.index), n_clusters - 1)
-    origin = xp.broadcast_to(x[:, :1, :], (draws.shape[0], n_clusters, x.shape[2]))
-    sums = backend.moments(x, weights, origin, labels)
+    """The means of random groups. A group left empty starts at a random row."""
+    xp, row = backend.xp, _race(backend, x, draws, weights, count=1)[1]
+    origin = xp.broadcast_to(row, (row.shape[0], n_clusters, x.shape[2]))
+    sums = passes.moments(backend, x, weights, origin, _random_labels(backend, draws, n_clusters))
     return xp.astype(origin + sums.offset / xp.where(sums.weight > 0, sums.weight, 1.0)[..., None], x.dtype)
 
 
-SEEDINGS = {
-    "k-means++": Seeding(_greedy_plus_plus, lambda n, k: (k, n_trials(k), 2)),
-    "random": Seeding(_random_rows, lambda n, k: (n,)),
-    "random-partition": Seeding(_random_partition, lambda n, k: (n,)),
+def _random_partition(
+    backend: Backend, x: Array, weights: Array | None, seed: Any, numbers: range, n_clusters: int
+) -> Array:
+    return _random_means(backend, x, weights, _draws(backend, x, seed, numbers), n_clusters=n_clusters)
+
+
+SEEDINGS: dict[str, Seeding] = {
+    "k-means++": plus_plus,
+    "random": _random_rows,
+    "random-partition": _random_partition,
 }

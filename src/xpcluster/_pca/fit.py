@@ -6,10 +6,12 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from xpcluster._checks import check_count, check_finite, check_flag, check_rows, choose, guarded
+from xpcluster._checks import check_count, check_finite, check_flag, check_rows, choose, guarded, same_type
 from xpcluster._dispatch import running_on
 from xpcluster._eigen import axis_signs
 from xpcluster._names import Named, Names, Sheet, by_column, numbered, same_columns
+from xpcluster._parts import Parts, deliver, per_row
+from xpcluster._parts.opening import check_out, open_rows
 from xpcluster._pca.diagnostics import Importance, Individuals, Variables
 from xpcluster._pca.solvers import SOLVERS, Axes, Data
 from xpcluster._primitives import Backend, staged
@@ -72,15 +74,21 @@ class PCAResult(Named):
             )
 
     @guarded
-    def transform(self, y: ArrayLike) -> Array:
-        """Return the scores of the rows `y`."""
-        y = same_columns("y", y, self.columns)
+    def transform(self, y: ArrayLike, *, backend: str | None = None, out: Any = None) -> Array:
+        """Return the scores of the rows `y`. `backend` and `out` are as for `xpcluster.scale`."""
+        return self._transform(
+            open_rows("y", same_columns("y", y, self.columns), backend, in_parts=out is not None), out
+        )
+
+    def _transform(self, y: ArrayLike, out: Any) -> Array:
         with running_on(self.components, y=y) as backend:
             y = check_rows(backend, "y", y, n_columns=self.components.shape[1])
             backend = backend.for_work(4 * math.prod(y.shape)).for_rows_of(y)
+            y = same_type(backend, y, self.components)[0]
+            check_out(out, (y.shape[0], *self.sdev.shape), y.dtype, y)
             check_finite(backend, "y", y)
-            y = backend.xp.astype(y, backend.xp.result_type(y, self.components), copy=False)
-            return _project(backend, Data(y, self._standardizer), self.components, self._gains, None)[0]
+            projected = _project(backend, Data(y, self._standardizer), self.components, self._gains, None)
+            return deliver(_scores(backend, projected), [(self.sdev.shape, y.dtype)], out)[0]
 
     @guarded
     def inverse_transform(self, s: ArrayLike) -> Array:
@@ -177,6 +185,7 @@ def pca(
     scale: bool = False,
     whiten: bool = False,
     solver: str = "auto",
+    backend: str | None = None,
     names: Names = None,
 ) -> PCAResult:
     """Find the principal components, as R's ``prcomp``.
@@ -198,8 +207,8 @@ def pca(
     -------
     PCAResult
     """
-    with running_on(x) as backend:
-        x = check_rows(backend, "x", x, min_rows=2)
+    with running_on(x) as engine:
+        x = check_rows(engine, "x", x, min_rows=2)
         count = min(x.shape) if n_components is None else n_components
         count = check_count("n_components", count, 1, min(x.shape), "the smaller side of x")
         center, scale, whiten = (
@@ -209,7 +218,7 @@ def pca(
         )
         choose("solver", solver, SOLVERS)
         return fit_pca(
-            backend.for_work(4 * math.prod(x.shape)).for_rows_of(x), x, count, center, scale, whiten, solver
+            engine.for_work(4 * math.prod(x.shape)).for_rows_of(x), x, count, center, scale, whiten, solver
         )
 
 
@@ -223,7 +232,9 @@ def fit_pca(
     solver: str = "auto",
 ) -> PCAResult:
     backend.require(
-        x.shape[0] * count * backend.itemsize(x.dtype), f"Keeping {count:,} components", "Lower n_components."
+        (0 if isinstance(x, Parts) and x.source.lazy else x.shape[0]) * count * backend.itemsize(x.dtype),
+        f"Keeping {count:,} components",
+        "Lower n_components.",
     )
     magnitude = check_centerable(backend, x)
     options: dict[str, Any] = {"count": count, "center": center, "scale": scale, "whiten": whiten}
@@ -251,7 +262,8 @@ def _solve(
     axes = SOLVERS[solver](backend, Data(x, working), count)
     components, sdev, ratios, gains, column_sdev = _finish(backend, axes, unit, n_rows=x.shape[0])
     gains, length_unit = gains if whiten else None, None if working is standardizer else unit
-    scores, lengths = _project(backend, Data(x, standardizer), components, gains, length_unit)
+    projected = _project(backend, Data(x, standardizer), components, gains, length_unit)
+    scores, lengths = deliver(projected, [((count,), x.dtype), ((), x.dtype)])
     return PCAResult(scores, components, sdev, ratios, standardizer, gains, column_sdev, lengths)
 
 
@@ -270,6 +282,12 @@ def _finish(backend: Backend, axes: Axes, unit: Array, *, n_rows: int) -> tuple[
     return (vectors * axis_signs(backend, vectors)).mT, sdev, ratios, gains, column_sdev
 
 
+@per_row
+def _scores(backend: Backend, projected: tuple[Array, Array]) -> tuple[Array]:
+    return projected[:1]
+
+
+@per_row
 @staged
 def _project(
     backend: Backend, data: Data, components: Array, gains: Array | None, unit: Array | None

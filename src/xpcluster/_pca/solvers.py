@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from xpcluster._eigen import dense_eigenpairs, krylov_eigenpairs, krylov_pays
+from xpcluster._parts import Parts, over_rows
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import BlockFunction, Rows
+from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
+from xpcluster._scale import column_squares as squares_by_column
 from xpcluster._typing import Array
 
 
@@ -34,33 +38,21 @@ def _well_conditioned(backend: Backend, squares: Array) -> bool:
     return bool(backend.read(squares[-1] > least * squares[0]))
 
 
-def _sum_blocks(backend: Backend, data: Data, block: BlockFunction, n_results: int) -> Array:
-    # A block of fewer rows than its product has columns would spend its time adding products up.
-    return backend.sum_rows(block, data.x.shape[0], 2 * data.x.shape[1], 4 * n_results)[0]
-
-
+@over_rows(np.add)
 @staged
 def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
     return backend.column_products(*data) if rotation is None else backend.rotated_products(*data, rotation)
 
 
+@over_rows(np.add)
 @staged
 def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
     def block(rows: Rows) -> tuple[Array]:
         values = data.block(backend, rows)
-        return (backend.xp.astype((values @ vectors).mT @ values, backend.wide),)
+        return (backend.xp.astype(backend.thin_product(values, vectors).mT @ values, backend.wide),)
 
-    product = _sum_blocks(backend, data, block, vectors.shape[1])
+    product = backend.sum_rows(block, data.x.shape[0], 2 * data.x.shape[1], 4 * vectors.shape[1])[0]
     return backend.xp.astype(product.mT, data.x.dtype)
-
-
-@staged
-def _column_squares(backend: Backend, data: Data) -> Array:
-    def block(rows: Rows) -> tuple[Array]:
-        values = data.block(backend, rows)
-        return (backend.xp.astype(backend.xp.sum(values * values, axis=0), backend.wide),)
-
-    return _sum_blocks(backend, data, block, 1)
 
 
 @staged
@@ -76,6 +68,8 @@ def _require(backend: Backend, n_numbers: int, solver: str) -> None:
 
 
 def by_svd(backend: Backend, data: Data, count: int) -> Axes:
+    if isinstance(data.x, Parts):  # It ends in an SVD where that matters, and needs no copy.
+        return by_covariance(backend, data, count)
     _require(backend, 4 * data.x.shape[0] * data.x.shape[1], "svd")
     return _svd(backend, data.block(backend, slice(None)), count=count)
 
@@ -111,6 +105,8 @@ def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
 
 
 def by_gram(backend: Backend, data: Data, count: int) -> Axes:
+    if isinstance(data.x, Parts):
+        return by_covariance(backend, data, count)
     xp, (n_rows, n_columns) = backend.xp, data.x.shape
     _require(backend, 4 * n_rows**2 + 2 * n_rows * n_columns, "gram")
     values = data.block(backend, slice(None))
@@ -119,7 +115,7 @@ def by_gram(backend: Backend, data: Data, count: int) -> Axes:
     if not _well_conditioned(backend, squares):
         return by_svd(backend, data, count)
     singular = xp.sqrt(squares)
-    return Axes(singular, (left.mT @ values).mT / singular, _column_squares(backend, data))
+    return Axes(singular, (left.mT @ values).mT / singular, squares_by_column(backend, *data))
 
 
 def _by_shape(backend: Backend, data: Data, count: int) -> Axes:
@@ -138,7 +134,7 @@ def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
     )
     if pairs is None or not _well_conditioned(backend, pairs.values):
         return _by_shape(backend, data, count)
-    return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, _column_squares(backend, data))
+    return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, squares_by_column(backend, *data))
 
 
 def by_default(backend: Backend, data: Data, count: int) -> Axes:

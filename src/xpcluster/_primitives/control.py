@@ -110,6 +110,10 @@ class Control:
         """The row numbers of a block from `map_rows` or `sum_rows`."""
         return self.arange(rows.stop - rows.start) + rows.start if isinstance(rows, slice) else rows
 
+    def upload(self, values: np.ndarray) -> Array:
+        """Copy from the host, on a thread of its own while this backend computes."""
+        return self.asarray(values)
+
     def to_host(self, array: Array) -> np.ndarray:
         """Copy to NumPy. For printing, tree layout and explicit requests only."""
         return np.from_dlpack(array, device="cpu")

@@ -29,6 +29,19 @@ class Reductions(Control):
 
         return self.sum_rows(block, x.shape[0], 2 * x.shape[1])[0]
 
+    def column_range(self, x: Array) -> Array:
+        """The lowest and the highest value of each column, as (2, d)."""
+        return self.xp.stack([self.xp.min(x, axis=0), self.xp.max(x, axis=0)])
+
+    def column_squares(self, x: Array, by: Standardizer) -> Array:
+        """The wide sum of squares of each standardised column."""
+
+        def block(rows: Rows) -> tuple[Array]:
+            values = self.standardize(x[rows, ...], by)
+            return (self.xp.sum(values * values, axis=0, dtype=self.wide),)
+
+        return self.sum_rows(block, x.shape[0], 3 * x.shape[1])[0]
+
     def standardize(self, x: Array, by: Standardizer) -> Array:
         """``(x - center - remainder) / scale``. It may return `x` itself."""
         x = x if by.center is None else (x - by.center) - by.remainder

@@ -131,7 +131,7 @@ def _row_weights(x: Array, sample_weight: ArrayLike) -> Array | None:
     with running_on(x) as backend:
         xp, weights = backend.xp, on_backend(backend, "sample_weight", sample_weight, backend.wide)
         weights = xp.broadcast_to(weights, x.shape[:1]) if weights.ndim == 0 else weights
-        return check_weights(backend, "sample_weight", weights, x.shape[0]).values
+        return check_weights(backend, "sample_weight", weights, x).values
 
 
 @staged

@@ -1,0 +1,128 @@
+"""Parts read from a memory-mapped file, a Zarr array or host memory, while the one before is worked on."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from xpcluster._parts.plan import Combine, Layout, Part, Parts, Plan, Source, compiled
+from xpcluster._primitives import Backend
+from xpcluster._primitives.control import blocks
+from xpcluster._typing import Array
+
+_LARGEST_PART = 2**27
+
+
+class _Selection(NamedTuple):
+    data: Any
+    rows: np.ndarray
+
+
+def read(data: Any, start: int, stop: int) -> np.ndarray:
+    rows: Any = slice(start, stop)
+    if isinstance(data, _Selection):
+        data, rows = data.data, data.rows[rows]
+        start, stop = rows.min(), rows.max() + 1
+    check_whole(data)
+    try:
+        return np.asarray(getattr(data, "oindex", data)[rows])
+    except (RuntimeError, ValueError, OSError, EOFError) as error:
+        raise ValueError(
+            f"Rows {start:,} to {stop - 1:,} could not be read; the store is damaged there ({error})."
+        ) from error
+
+
+def mapping_of(data: Any) -> np.memmap | None:
+    """The whole mapped file that `data` is a view of, if any."""
+    found = None
+    while isinstance(data, np.ndarray):
+        found, data = data if isinstance(data, np.memmap) and data.filename else found, data.base
+    return found
+
+
+def check_whole(data: Any) -> None:
+    """Reading a mapping past the end of its file would kill the process."""
+    mapping: Any = mapping_of(data)
+    if mapping is not None and (size := mapping.base.size() - mapping.offset) < mapping.nbytes:
+        row = max(size, 0) * mapping.shape[0] // mapping.nbytes
+        raise ValueError(
+            f"{mapping.filename} is truncated: it ends in row {row:,} of {len(mapping):,}. Copy it again."
+        )
+
+
+class Stream(Source):
+    """Plans run on the `worker` backend, a part at a time, within `budget` bytes."""
+
+    def __init__(
+        self,
+        worker: Backend,
+        budget: int,
+        shape: tuple[int, ...],
+        chunk_rows: int = 1,
+        bounds: list[int] | None = None,
+    ) -> None:
+        self.worker, self.budget, self.n_columns = worker, budget, shape[1]
+        self.comfortable_bytes = budget // 8
+        # Two parts are in memory at once, and working on one may copy it twice.
+        size = max(min(self.comfortable_bytes, _LARGEST_PART) // (8 * shape[1]), 1)
+        size = size // chunk_rows * chunk_rows or size
+        self.bounds = bounds or [*range(0, shape[0], size), shape[0]]
+        self.caches: list[dict[str, Any]] = [{} for _ in self.bounds[1:]]
+
+    def results(self, run: Callable[[Part], Any], inputs: list[Any]) -> Iterator[Any]:
+        def load(start: int, stop: int) -> list[Array]:
+            return [self.worker.upload(read(data, start, stop)) for data in inputs]
+
+        spans = list(itertools.pairwise(self.bounds))
+        with ThreadPoolExecutor(1) as reader:
+            loading = reader.submit(load, *spans[0])
+            for (start, stop), following, cache in zip(spans, [*spans[1:], None], self.caches, strict=True):
+                loaded, spare = loading.result(), self.budget / 2 * (stop - start) / self.bounds[-1]
+                loading = loading if following is None else reader.submit(load, *following)
+                yield run(Part(self.worker, start, loaded, cache, spare))
+
+    def reduce(self, plan: Plan, inputs: list[Any], combine: Combine) -> Any:
+        return functools.reduce(combine, self.results(plan.run_to_host, inputs))
+
+    def deliver(
+        self, plan: Plan, inputs: list[Any], layouts: Sequence[Layout], out: Any
+    ) -> tuple[Array, ...]:
+        n_rows, held = self.bounds[-1], layouts[out is not None :]
+        n_bytes = sum(n_rows * math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in held)
+        way_out = "Where the call takes out=, pass a memory-mapped file or a Zarr array."
+        Backend(np, "cpu", self.budget).require(n_bytes, f"The result for {n_rows:,} rows", way_out)
+        wholes = [out] * (out is not None) + [np.empty((n_rows, *shape), dtype) for shape, dtype in held]
+        for (start, stop), parts in zip(
+            itertools.pairwise(self.bounds), self.results(plan.run_to_host, inputs), strict=True
+        ):
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[start:stop] = part
+        return tuple(wholes)
+
+    def pair_matrix(self, function: Callable[..., Array], left: Parts, right: Parts, out: Any) -> Array:
+        worker, columns = self.worker, right.source
+        assert isinstance(columns, Stream)
+        (own_plan, own_inputs), (plan, inputs) = compiled(left), compiled(right)
+        out = np.empty((left.shape[0], right.shape[0]), left.dtype) if out is None else out
+        columns.worker = worker
+        for top, own in zip(self.bounds, self.results(own_plan.run, own_inputs), strict=False):
+            for start, other in zip(columns.bounds, columns.results(plan.run, inputs), strict=False):
+                width = other[0].shape[0]
+                for rows in blocks(
+                    own[0].shape[0], max(min(self.comfortable_bytes, _LARGEST_PART) // (8 * width), 1)
+                ):
+                    with worker.scope():
+                        block = function(worker, tuple(part[rows, ...] for part in own), other)
+                    out[top + rows.start : top + rows.stop, start : start + width] = worker.to_host(block)
+        return out
+
+    def subset(self, inputs: list[Any], rows: np.ndarray, bounds: list[int] | None) -> tuple[Self, list[Any]]:
+        chosen = [
+            _Selection(data.data, data.rows[rows]) if isinstance(data, _Selection) else _Selection(data, rows)
+            for data in inputs
+        ]
+        return type(self)(self.worker, self.budget, (len(rows), self.n_columns), bounds=bounds), chosen
