@@ -1,6 +1,7 @@
 """The analysis behind `xpcluster analyze`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Analysis:
 def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clusters: int) -> Analysis:
     if n_clusters is None and is_precomputed(recipe.metric):
         raise ValueError("Choosing k needs measurements. With --metric precomputed, give -k.")
-    data = source.load(recipe.metric)
+    data = source.load(recipe.metric, may_stream=recipe.uses_means)
     table = data.table
     if len(table.names) < 2:
         raise ValueError(f"{source.path} has one row of numbers, and clustering needs at least two.")
@@ -64,7 +65,8 @@ def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clus
         max_clusters=max_clusters,
         progress=progress.wanted(),
     )
-    result = Naming(tuple(table.names), tuple(table.columns)).attach(result)
+    names: Any = table.names if data.streamed else tuple(table.names)
+    result = Naming(names, tuple(table.columns)).attach(result)
     labels = to_host(result.labels)
     comparison = None if table.truth is None else xc.compare(labels, table.truth)
     return Analysis(source, recipe, max_clusters, data, result, labels, comparison)

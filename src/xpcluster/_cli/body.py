@@ -39,7 +39,7 @@ def read_rows(rows: Iterable[Row], layout: Layout, drop_missing: bool) -> Body:
         if columns.truth is not None:
             truth.append(row.cells[columns.truth])
             if not truth[-1] and not drop_missing:
-                raise ValueError(f"{_place(row, columns.truth, layout)}: the cell is empty. {_DROP_HINT}")
+                raise ValueError(f"{_place(row, columns.truth, layout)}: the cell is empty. {DROP_HINT}")
     return Body(np.frombuffer(values).reshape(-1, len(columns.numbers)), names or None, truth or None)
 
 
@@ -59,7 +59,7 @@ def as_table(body: Body, layout: Layout, form: str, options: ReadOptions) -> Tab
     return Table(values, names, titles, truth, notes)
 
 
-_DROP_HINT = "--drop-missing leaves such rows out."
+DROP_HINT = "--drop-missing leaves such rows out."
 
 
 def _doubts(values: np.ndarray, columns: Columns, options: ReadOptions) -> Iterator[str]:
@@ -123,7 +123,7 @@ def _number(row: Row, column: int, layout: Layout, drop_missing: bool) -> float:
     elif drop_missing:
         return math.nan
     else:
-        problem += f" {_DROP_HINT}"
+        problem += f" {DROP_HINT}"
         if column == 0 and cell:
             problem += " If this column holds the names, give --names."
     if row.line == layout.first_line and layout.columns.header is None:

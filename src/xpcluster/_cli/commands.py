@@ -113,7 +113,9 @@ def pca(
     """
     _check_least(1, {"--components": n_components})
     destination = Destination(out, ["pca_scores.csv", "pca_loadings.csv", "pca_variance.csv"], source.path)
-    data = source.load()
+    data = source.load(may_stream=True)
+    if data.streamed and n_components is None:
+        raise ValueError("Give --components: all the scores of a streamed file are as large as the file.")
     fit = xc.pca(data.x, n_components, scale=source.scale)
     axes, table = numbered("PC", fit.sdev.shape[0]), data.table
     importance = np.column_stack([to_host(column) for column in fit.summary()])

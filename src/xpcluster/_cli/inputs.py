@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,18 @@ import numpy as np
 import xpcluster as xc
 from xpcluster._dispatch import PLUGINS, library_of
 from xpcluster._metrics import is_precomputed
+from xpcluster._parts import Parts
+from xpcluster._parts.opening import open_rows
 from xpcluster._typing import Array
 
+from .arrays import WHAT_STREAMS, is_array
 from .reading import read_table
+from .scheduler import connected_to, on_workers
+from .stored import StoredRows
 from .table import ReadOptions, Table
+from .transforms import TRANSFORMS, transformed
 
 BACKENDS = ["auto", *PLUGINS]
-TRANSFORMS = {"sqrt": (np.sqrt, "of 0 or more"), "log": (np.log, "above 0")}
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,13 @@ class Data:
 
     table: Table
     x: Array
+    untransformed: Array
+    backend: str
     notes: list[str]
 
     @property
-    def backend(self) -> str:
-        return library_of(self.x)
+    def streamed(self) -> bool:
+        return isinstance(self.x, Parts)
 
     def summary(self, result: object) -> list[str]:
         first, *details = self.notes
@@ -44,30 +52,68 @@ class Input:
     transform: str | None
     scale: bool
     backend: str
+    scheduler: str | None
+    memory: int | None
 
     def __post_init__(self) -> None:
         check_choice("--backend", self.backend, BACKENDS)
         if self.transform is not None:
             check_choice("--transform", self.transform, TRANSFORMS)
 
-    def load(self, metric: str = "euclidean") -> Data:
+    @contextmanager
+    def resources(self) -> Iterator[None]:
+        """Work within --memory, and on the cluster of --scheduler."""
+        with ExitStack() as stack:
+            if self.memory is not None:
+                stack.enter_context(xc.memory_budget(self.memory))
+            if self.scheduler is not None:
+                if not is_array(self.path):
+                    raise ValueError(
+                        f"--scheduler needs a .npy file or a Zarr array, and {self.path} is neither."
+                    )
+                if self.backend not in ("auto", "numpy"):
+                    raise ValueError(f"--scheduler works with NumPy, not with --backend {self.backend}.")
+                stack.enter_context(connected_to(self.scheduler))
+            yield
+
+    def load(self, metric: str = "euclidean", *, may_stream: bool = False) -> Data:
+        if self.scheduler is not None and not may_stream:
+            raise ValueError(f"--scheduler applies only to {WHAT_STREAMS}.")
         if is_precomputed(metric) and (self.scale or self.transform):
             raise ValueError("--scale and --transform apply to measurements, not to --metric precomputed.")
         _start_backend(self.backend)
-        table = read_table(self.path, self.options)
+        table = read_table(self.path, self.options, may_stream and (self.scheduler is not None or None))
         n_rows, n_columns = table.values.shape
         if is_precomputed(metric) and n_rows != n_columns:
             raise ValueError(
                 f"--metric precomputed needs a square table, not {n_rows} x {n_columns} numbers."
             )
-        values = table.values if self.transform is None else _transformed(table, self.transform)
         scaling = "columns scaled to z-scores" if self.scale else "not scaled"
         notes = [
             f"Read {self.path}: {n_rows:,} x {n_columns:,} numbers",
             *table.notes,
             f"{self.transform} of each value, then {scaling}" if self.transform else scaling,
         ]
-        return Data(table, xc.asarray(values, self.backend), notes)
+        if isinstance(table.values, StoredRows):
+            return self._streamed(table, notes)
+        values = transformed(table.values, self.transform, lambda i, j: (table.names[i], table.columns[j]))
+        x = xc.asarray(values, self.backend)
+        return Data(table, x, table.values, library_of(x), notes)
+
+    def _streamed(self, table: Table, notes: list[str]) -> Data:
+        if self.backend == "jax":
+            raise ValueError(
+                "--backend jax cannot stream. Choose another, or raise --memory to load the file."
+            )
+        rows, untransformed = replace(table.values, transform=self.transform), table.values
+        if self.scheduler is None:
+            x = open_rows("x", rows, self.backend, in_parts=True)
+            backend, how = library_of(xc.asarray(np.zeros(1), self.backend)), "streamed from disk"
+        else:
+            x, backend = open_rows("x", on_workers(rows).persist()), "numpy"
+            untransformed, how = on_workers(untransformed), f"read by the workers of {self.scheduler}"
+        untransformed = x if self.transform is None else open_rows("x", untransformed, in_parts=True)
+        return Data(table, x, untransformed, backend, [*notes, how])
 
 
 def check_choice(option: str, value: str, valid: Collection[str]) -> None:
@@ -80,17 +126,3 @@ def _start_backend(backend: str) -> None:
     if backend == "jax" and backend not in sys.modules:
         os.environ["JAX_ENABLE_X64"] = "1"  # JAX reads this on import.
     xc.asarray(np.zeros(1), backend)
-
-
-def _transformed(table: Table, transform: str) -> np.ndarray:
-    function, domain = TRANSFORMS[transform]
-    with np.errstate(all="ignore"):
-        values = function(table.values)
-    finite = np.isfinite(values)
-    if not finite.all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
-        raise ValueError(
-            f"--transform {transform} needs numbers {domain}, but row {table.names[row]!r} "
-            f"has {table.values[row, column]:g} in {table.columns[column]!r}."
-        )
-    return values

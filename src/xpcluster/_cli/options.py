@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +29,7 @@ Power = Annotated[float, Option("--p", metavar="P", help="Power of the minkowski
 def _table_input(
     path: Annotated[
         Path,
-        Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or .npy file; rows are observations."),
+        Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet, .npy or Zarr table of observations."),
     ],
     transform: Annotated[
         str | None, Option(metavar="sqrt|log", help="Take the square root or natural log, before --scale.")
@@ -62,6 +63,13 @@ def _table_input(
     backend: Annotated[
         str, Option(metavar="|".join(BACKENDS), help="auto is CuPy if a GPU is usable, else NumPy.")
     ] = "auto",
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Memory budget, such as 4GB. Default: a quarter of what is free."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster; for .npy and Zarr input.")
+    ] = None,
 ) -> Input:
     if separator is not None:
         separator = "\t" if separator == r"\t" else SEPARATORS.get(separator, separator)
@@ -72,7 +80,17 @@ def _table_input(
         decimal = DECIMAL_MARKS[decimal]
     picked = tuple(columns) if columns else None
     options = ReadOptions(separator, decimal, header, names, sheet, picked, truth, drop_missing)
-    return Input(path, options, transform, scale, backend)
+    return Input(
+        path, options, transform, scale, backend, scheduler, None if memory is None else _n_bytes(memory)
+    )
+
+
+def _n_bytes(size: str) -> int:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt])(i?)b?", size.lower())
+    n_bytes = found and int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+    if not n_bytes:
+        raise ValueError(f"--memory must be a size with a unit, such as 500MB or 4GiB; not {size!r}.")
+    return n_bytes
 
 
 def reads_table(command: Callable[..., None]) -> Callable[..., None]:
@@ -82,7 +100,9 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        command(_table_input(**{name: options.pop(name) for name in shared}), **options)
+        source = _table_input(**{name: options.pop(name) for name in shared})
+        with source.resources():
+            command(source, **options)
 
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,9 +1,9 @@
 """What every reader returns, and the choices a user can make in its place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
+from xpcluster._typing import Array
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class ReadOptions:
 class Table:
     """Finite numbers of shape (n, d), their names, known groups, and lines on how the file was read."""
 
-    values: np.ndarray
-    names: list[str]
+    values: Array  # A NumPy array, or `StoredRows`.
+    names: Sequence[str]
     columns: list[str]
     truth: list[str] | None
     notes: list[str]

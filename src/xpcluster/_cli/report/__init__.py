@@ -5,6 +5,7 @@ import platform
 import shlex
 from collections.abc import Sequence
 from importlib import import_module, metadata
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -53,8 +54,6 @@ def _number(value: float) -> str:
 
 def _settings(analysis: Analysis) -> dict[str, object]:
     source, recipe, result = analysis.source, analysis.recipe, analysis.result
-    with source.path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     chosen = "given" if result.gap is None else f"by the gap statistic, of at most {analysis.max_clusters}"
     return {
         "method": recipe.method + f", beta = {recipe.beta:g}" * (recipe.method == "flexible"),
@@ -64,8 +63,17 @@ def _settings(analysis: Analysis) -> dict[str, object]:
         "scale": "z-scores" if source.scale else "none",
         "seed": recipe.seed,
         "backend": f"{analysis.data.backend}, {analysis.data.x.dtype}",
-        "input SHA-256": digest,
+        "input SHA-256": _digest(source.path),
     }
+
+
+def _digest(path: Path) -> str:
+    """For a folder, of the names and digests of what is in it."""
+    if path.is_dir():
+        listing = "".join(f"{_digest(entry)}  {entry.name}\n" for entry in sorted(path.iterdir()))
+        return hashlib.sha256(listing.encode(errors="backslashreplace")).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _versions(backend: str) -> dict[str, str]:

@@ -79,10 +79,11 @@ def _drawings(analysis: Analysis) -> Iterator[Drawing]:
         yield "Choice of k", caption, partial(plot.gap, result.gap)
     if not analysis.has_measurements or min(table.values.shape) < 2:
         return
-    x = to_host(xc.scale(analysis.data.x) if result.scaled else analysis.data.x)
-    if tree is not None:
+    data = analysis.data
+    if tree is not None and not data.streamed:
+        x = to_host(xc.scale(data.x) if result.scaled else data.x)
         caption = f"The {'z-scores' if result.scaled else 'values'}, with the rows in the order of the tree."
         yield "Heat map", caption, partial(plot.heatmap, x, tree, result.n_clusters, columns=table.columns)
-    components = Naming(None, tuple(table.columns)).attach(xc.pca(x, 2))
+    components = Naming(None, tuple(table.columns)).attach(xc.pca(data.x, 2, scale=result.scaled))
     caption = "How the columns correlate with the first two principal components."
     yield "Columns", caption, partial(plot.correlation_circle, components)

@@ -5,7 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import xpcluster as xc
-from xpcluster._dispatch import to_host
+from xpcluster._dispatch import running_on, to_host
+from xpcluster._parts import aligned, over_rows
+from xpcluster._primitives import Backend
+from xpcluster._scale import z_scores
+from xpcluster._typing import Array
 
 from ..analysis import Analysis
 
@@ -47,19 +51,34 @@ def row_widths(result: xc.ClusterResult) -> np.ndarray:
     return widths
 
 
+@over_rows(np.add)
+def _cluster_sums(backend: Backend, x: Array, labels: Array, *, n_clusters: int) -> Array:
+    return backend.segment_sum(backend.xp.astype(x, backend.wide, copy=False), labels, n_clusters)
+
+
+def _cluster_means(analysis: Analysis, sizes: np.ndarray) -> list[np.ndarray]:
+    """The (k, d) means in the file's units, and as z-scores."""
+    x = analysis.data.untransformed
+    with running_on(x) as backend:
+        backend, labels = backend.for_work(0), aligned(x, analysis.labels)
+        return [
+            _cluster_sums(backend, values, labels, n_clusters=len(sizes)) / np.maximum(sizes, 1)[:, None]
+            for values in (x, z_scores(backend, x))
+        ]
+
+
 def profile_clusters(analysis: Analysis, widths: np.ndarray) -> list[Profile]:
     table, sizes = analysis.data.table, np.bincount(analysis.labels)
     measured = analysis.has_measurements and np.count_nonzero(sizes) > 1
-    z = xc.scale(table.values) if measured else None
-    overall = table.values.mean(axis=0, dtype=float)
+    means, shifts = _cluster_means(analysis, sizes) if measured else (None, None)
 
-    def traits(rows: np.ndarray) -> list[Trait]:
-        if z is None:
+    def traits(cluster: int) -> list[Trait]:
+        if means is None or shifts is None:
             return []
-        shifts = z[rows].mean(axis=0, dtype=float)
+        overall = np.average(means, axis=0, weights=sizes)
         return [
-            Trait(table.columns[c], table.values[rows, c].mean(dtype=float), overall[c], shifts[c])
-            for c in np.argsort(-np.abs(shifts), kind="stable")[:MOST_TRAITS]
+            Trait(table.columns[c], means[cluster, c], overall[c], shifts[cluster, c])
+            for c in np.argsort(-np.abs(shifts[cluster]), kind="stable")[:MOST_TRAITS]
         ]
 
     def profile(cluster: int) -> Profile:
@@ -67,7 +86,7 @@ def profile_clusters(analysis: Analysis, widths: np.ndarray) -> list[Profile]:
         own = widths[rows]
         members = [table.names[row] for row in rows[np.argsort(-own, kind="stable")[:MOST_MEMBERS]]]
         silhouette = None if np.isnan(own).all() else float(np.nanmean(own))
-        return Profile(cluster, len(rows), silhouette, members, traits(rows))
+        return Profile(cluster, len(rows), silhouette, members, traits(cluster))
 
     return [profile(cluster) for cluster in _largest(sizes).tolist() if sizes[cluster]]
 
