@@ -16,7 +16,7 @@ from sklearn.metrics import silhouette_samples
 import xpcluster as xc
 from oracles import blobs, first_appearance
 from xpcluster._kmeans import passes
-from xpcluster._parts import opening
+from xpcluster._parts import opening, streaming
 from xpcluster._primitives import Backend
 
 zarr = pytest.importorskip("zarr")
@@ -29,7 +29,12 @@ SOURCES = ["memmap", "zarr", "dask threads", "dask cluster"]
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with (
         distributed.LocalCluster(**options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
@@ -82,6 +87,7 @@ def test_scale(store, x, tmp_path):
     for out in outputs(tmp_path, x.shape):
         assert xc.scale(data, scale=False, out=out) is out
         close(out[:], centered)
+    close(per_row(store, xc.scale(data, center=False, ddof=0)), xc.scale(x, center=False, ddof=0))
 
 
 def test_kmeans_from_one_start(store, x, rng):
@@ -168,6 +174,19 @@ def test_middle_out(store, x):
     close(tree.heights, expected.heights)
 
 
+def test_middle_out_reads_a_chunked_store_a_few_times_only(x, tmp_path, monkeypatch):
+    data, reads, read = zarr.create_array(tmp_path / "z", data=x, chunks=(100, 6)), [], streaming.read
+
+    def counted(source, *span):
+        reads.append(isinstance(source, streaming.Selection) and source.data is data)
+        return read(source, *span)
+
+    monkeypatch.setattr(streaming, "read", counted)
+    with xc.memory_budget(50_000):
+        xc.middle_out(data, 3, init=np.arange(N_ROWS) % 3, leaf_size=50)
+    assert 0 < sum(reads) < len(reads) / 4
+
+
 @pytest.mark.parametrize(("method", "metric"), [("kmeans", "euclidean"), ("middle-out", "cosine")])
 def test_the_whole_analysis(store, rng, monkeypatch, method, metric):
     monkeypatch.setattr("xpcluster._cluster._MAP_ROWS", 100)
@@ -184,12 +203,22 @@ def test_the_whole_analysis(store, rng, monkeypatch, method, metric):
 def test_a_bad_value_in_a_late_block_is_located(store, x, tmp_path):
     x[871, 4], x[700] = np.nan, 0
     out = np.ones_like(x)
-    for call in (xc.pca, lambda data: xc.kmeans(data, 2), lambda data: xc.scale(data, out=out)):
-        with pytest.raises(ValueError, match=r"NaN, first at x\[871, 4\]"):
-            call(store(x))
+    data, clean = store(x), np.nan_to_num(x)
+    for call in (
+        xc.pca,
+        lambda data: xc.kmeans(data, 2),
+        lambda data: xc.scale(data, out=out),
+        lambda data: xc.middle_out(data, 2),
+        lambda data: xc.silhouette(data, np.arange(N_ROWS) % 2),
+        lambda data: xc.pairwise_distances(data, out=np.empty((N_ROWS, N_ROWS))),
+        xc.kmeans(clean, 2, n_init=1).predict,
+        xc.pca(clean).transform,
+    ):
+        with pytest.raises(ValueError, match=r"NaN, first at [xy]\[871, 4\]"):
+            call(data)
     assert np.all(out == 1)
     with pytest.raises(ValueError, match="Row 700 of x is all zeros"):
-        xc.kmeans(store(np.nan_to_num(x)), 2, metric="cosine")
+        xc.kmeans(store(clean), 2, metric="cosine")
 
 
 def test_truncated_files_are_located(x, tmp_path):
@@ -245,6 +274,9 @@ def test_host_data_streams_through_a_device(x, monkeypatch, device):
         fit, axes = xc.kmeans(x, 4, init=x[:4], backend="cupy"), xc.pca(x, 2, backend="cupy")
         assert np.array_equal(fit.labels, xc.kmeans(x, 4, init=x[:4]).labels)
         assert np.array_equal(fit.predict(x, backend="cupy"), fit.labels)
+        # As the command does.
+        whole = xc.cluster(opening.open_rows("x", x, "cupy"), 4, method="kmeans", scale=True)
+        close(whole.map, xc.pca(x, 2, scale=True).scores)
         close(axes.transform(x, backend="cupy"), xc.pca(x, 2).scores)
         close(xc.scale(x, backend="cupy"), xc.scale(x))
         close(xc.pairwise_distances(x[:300], backend="cupy"), cdist(x[:300], x[:300]))
@@ -265,7 +297,7 @@ def test_a_lost_worker_changes_nothing_and_graphs_do_not_grow(client, x, monkeyp
     monkeypatch.setattr(passes, "assign", watched)
     with pytest.importorskip("dask").config.set(scheduler=client):
         fit = xc.kmeans(data, 12, init=x[:12], tol=0)
-        assert np.array_equal(fit.labels, expected.labels)
+        assert np.array_equal(fit.labels.compute(), expected.labels)
     close(fit.centers, expected.centers)
     assert len(held) > 10
     assert max(held) <= 5 * data.npartitions

@@ -74,7 +74,8 @@ class Chunks(Source):
             whole = data.rechunk(
                 (data.chunks[0] if own == self.sizes else self.sizes, *[-1] * (data.ndim - 1))
             )
-            blocks = zip(whole.to_delayed().ravel(), whole.chunks[0], strict=True)
+            # An optimized graph lets go of persisted chunks, which a lazy result may still need.
+            blocks = zip(whole.to_delayed(optimize_graph=False).ravel(), whole.chunks[0], strict=True)
             self._blocks[data.name] = [block for block, size in blocks if size]
         return self._blocks[data.name]
 

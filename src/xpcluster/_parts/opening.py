@@ -18,6 +18,10 @@ from xpcluster._typing import Array, ArrayLike, DType
 _COPIES = 3
 
 
+def fits_budget(n_bytes: int) -> bool:
+    return _COPIES * n_bytes <= streaming_budget()
+
+
 @per_row
 def _floats(backend: Backend, x: Array) -> Array:
     return backend.contiguous(as_floats(backend, "x", x))
@@ -49,9 +53,11 @@ def open_rows(name: str, x: ArrayLike, backend: str | None = None, *, in_parts: 
         from xpcluster._parts.distributed import Chunks
 
         source: Any = Chunks(x, backend_for([]).budget)
-    elif in_parts or worker or _COPIES * math.prod(x.shape) * dtype.itemsize > budget:
+    elif in_parts or worker or not fits_budget(math.prod(x.shape) * dtype.itemsize):
+        views = worker is None and isinstance(x, np.ndarray) and x.dtype == dtype and x.flags.c_contiguous
         worker = worker or backend_for([]).for_work(math.prod(x.shape) * 8)
-        source = Stream(worker, budget, x.shape, getattr(x, "chunks", (1,))[0])
+        chunk_rows = getattr(x, "chunks", (1,))[0]
+        source = Stream(worker, budget, x.shape, chunk_rows, view_itemsize=dtype.itemsize if views else None)
     else:
         return read(x, 0, x.shape[0])
     return replace(_floats(source, Parts(source, x.shape, x.dtype, x)), dtype=dtype)

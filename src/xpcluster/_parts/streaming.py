@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
@@ -15,24 +16,39 @@ from xpcluster._primitives.control import blocks
 from xpcluster._typing import Array
 
 _LARGEST_PART = 2**27
+# Scattered rows of a chunked store cost a pass over all of it. After this many, a flat copy is cheaper.
+_MOST_SWEEPS = 3
 
 
-class _Selection(NamedTuple):
+class Selection(NamedTuple):
     data: Any
     rows: np.ndarray
 
 
+class LocatedError(ValueError):
+    """A fault in the data, whose message already says where it is."""
+
+
+def part_rows(budget: int, n_columns: int, chunk_rows: int = 1, value_bytes: int = 8) -> int:
+    """Two parts are in memory at once, and working on one may copy it twice."""
+    size = max(min(budget // 8, _LARGEST_PART) // (value_bytes * n_columns), 1)
+    return size // chunk_rows * chunk_rows or size
+
+
 def read(data: Any, start: int, stop: int) -> np.ndarray:
     rows: Any = slice(start, stop)
-    if isinstance(data, _Selection):
+    if isinstance(data, Selection):
         data, rows = data.data, data.rows[rows]
         start, stop = rows.min(), rows.max() + 1
     check_whole(data)
     try:
         return np.asarray(getattr(data, "oindex", data)[rows])
+    except LocatedError:
+        raise
     except (RuntimeError, ValueError, OSError, EOFError) as error:
-        raise ValueError(
-            f"Rows {start:,} to {stop - 1:,} could not be read; the store is damaged there ({error})."
+        raise LocatedError(
+            f"Rows {start:,} to {stop - 1:,} could not be read (counting from 0); "
+            f"the store is damaged there ({error})."
         ) from error
 
 
@@ -64,26 +80,35 @@ class Stream(Source):
         shape: tuple[int, ...],
         chunk_rows: int = 1,
         bounds: list[int] | None = None,
+        view_itemsize: int | None = None,
     ) -> None:
+        """`view_itemsize` is given if parts are views, which take no time or memory to read."""
         self.worker, self.budget, self.n_columns = worker, budget, shape[1]
         self.comfortable_bytes = budget // 8
-        # Two parts are in memory at once, and working on one may copy it twice.
-        size = max(min(self.comfortable_bytes, _LARGEST_PART) // (8 * shape[1]), 1)
-        size = size // chunk_rows * chunk_rows or size
+        self.views, self._sweeps, self._flat = view_itemsize is not None, 0, dict[int, np.ndarray]()
+        size = part_rows(budget, shape[1], chunk_rows, 8 if view_itemsize is None else view_itemsize // 2)
         self.bounds = bounds or [*range(0, shape[0], size), shape[0]]
         self.caches: list[dict[str, Any]] = [{} for _ in self.bounds[1:]]
 
-    def results(self, run: Callable[[Part], Any], inputs: list[Any]) -> Iterator[Any]:
-        def load(start: int, stop: int) -> list[Array]:
-            return [self.worker.upload(read(data, start, stop)) for data in inputs]
+    def _loaded(self, inputs: list[Any]) -> Iterator[list[Array]]:
+        def load(span: tuple[int, int]) -> list[Array]:
+            return [self.worker.upload(read(data, *span)) for data in inputs]
 
-        spans = list(itertools.pairwise(self.bounds))
+        spans = itertools.pairwise(self.bounds)
+        if self.views:
+            yield from map(load, spans)
+            return
         with ThreadPoolExecutor(1) as reader:
-            loading = reader.submit(load, *spans[0])
-            for (start, stop), following, cache in zip(spans, [*spans[1:], None], self.caches, strict=True):
-                loaded, spare = loading.result(), self.budget / 2 * (stop - start) / self.bounds[-1]
-                loading = loading if following is None else reader.submit(load, *following)
-                yield run(Part(self.worker, start, loaded, cache, spare))
+            loading = reader.submit(load, next(spans))
+            for span in spans:
+                loaded, loading = loading.result(), reader.submit(load, span)
+                yield loaded
+            yield loading.result()
+
+    def results(self, run: Callable[[Part], Any], inputs: list[Any]) -> Iterator[Any]:
+        spans, spare = itertools.pairwise(self.bounds), self.budget / 2 / self.bounds[-1]
+        for (start, stop), loaded, cache in zip(spans, self._loaded(inputs), self.caches, strict=True):
+            yield run(Part(self.worker, start, loaded, cache, spare * (stop - start)))
 
     def reduce(self, plan: Plan, inputs: list[Any], combine: Combine) -> Any:
         return functools.reduce(combine, self.results(plan.run_to_host, inputs))
@@ -112,17 +137,29 @@ class Stream(Source):
         for top, own in zip(self.bounds, self.results(own_plan.run, own_inputs), strict=False):
             for start, other in zip(columns.bounds, columns.results(plan.run, inputs), strict=False):
                 width = other[0].shape[0]
-                for rows in blocks(
-                    own[0].shape[0], max(min(self.comfortable_bytes, _LARGEST_PART) // (8 * width), 1)
-                ):
+                for rows in blocks(own[0].shape[0], part_rows(self.budget, width)):
                     with worker.scope():
                         block = function(worker, tuple(part[rows, ...] for part in own), other)
                     out[top + rows.start : top + rows.stop, start : start + width] = worker.to_host(block)
         return out
 
+    def _flattened(self, data: Any) -> Any:
+        """A chunked store as a mapped temporary file, which is gone when this source is."""
+        if isinstance(data, np.ndarray | Selection) or getattr(data, "is_mapped", False):
+            return data
+        if id(data) not in self._flat:
+            with tempfile.TemporaryFile() as file:
+                for span in itertools.pairwise(self.bounds):
+                    file.write(np.ascontiguousarray(read(data, *span)).data)
+                file.flush()
+                self._flat[id(data)] = np.memmap(file, data.dtype, "r", shape=data.shape)
+        return self._flat[id(data)]
+
     def subset(self, inputs: list[Any], rows: np.ndarray, bounds: list[int] | None) -> tuple[Self, list[Any]]:
+        self._sweeps += 1 if bounds is None else len(bounds) - 1
+        inputs = list(map(self._flattened, inputs)) if self._sweeps > _MOST_SWEEPS else inputs
         chosen = [
-            _Selection(data.data, data.rows[rows]) if isinstance(data, _Selection) else _Selection(data, rows)
+            Selection(data.data, data.rows[rows]) if isinstance(data, Selection) else Selection(data, rows)
             for data in inputs
         ]
         return type(self)(self.worker, self.budget, (len(rows), self.n_columns), bounds=bounds), chosen
