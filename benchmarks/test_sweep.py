@@ -318,7 +318,7 @@ def test_gap_statistic_on_50_rows(race, method):
     [(SMALL, "ward"), ("mixture 5000 x 50 float64", "ward"), ("mixture 500000 x 16", "kmeans")],
 )
 def test_command(race, data, method, tmp_path):
-    """Beside a script that reads, clusters and writes labels, but draws no report."""
+    """Beside a script that reads, clusters and writes labels. Ours also makes a silhouette and a map."""
     np.savetxt(tmp_path / "x.csv", load(data), "%.7g", ",")
     model = "KMeans(8, random_state=0)" if method == "kmeans" else "AgglomerativeClustering(8)"
     script = f"""import pandas as pd; from sklearn import cluster
@@ -334,6 +334,7 @@ pd.Series(cluster.{model}.fit_predict(pd.read_csv('x.csv', header=None))).to_csv
         method,
         "--backend",
         race.backend,
+        "--no-report",
         "--out",
         ".",
     ]

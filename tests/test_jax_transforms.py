@@ -177,6 +177,8 @@ def test_results_cross_the_boundary_of_jit(x):
     tree = xc.linkage(x, names=list("abcdefghijklmn"))
     assert_same(jax.jit(lambda height: tree.cut(height=height))(2.0), tree.cut(height=2.0))
     assert jax.jit(lambda tree: tree)(tree).names == tree.names
+    assert np.all(jax.jit(lambda height: tree.cut(height=height))(jnp.nan) == -1)
+    assert "heights: (2, 13)" in repr(jax.vmap(xc.linkage)(jnp.stack([x, x])))
     spoiled = jax.jit(xc.linkage)(x.at[0, 0].set(jnp.nan))
     assert np.all(jax.jit(lambda tree: tree.cut(2))(spoiled) == -1)
     with pytest.raises(ValueError, match="bad input"):

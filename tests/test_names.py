@@ -65,6 +65,15 @@ def test_tables_hold_the_results_under_their_names(target):
     )
 
 
+def test_a_column_may_share_its_name_with_one_of_ours():
+    table = xc.kmedoids(pd.DataFrame(VALUES, columns=["size", "name"]), 1).to_frame("medoids")
+    assert (table.index.name, list(table.columns), table["size_"].item()) == (
+        "name_",
+        ["row", "size_", "size", "name"],
+        6,
+    )
+
+
 def test_names_appear_in_summaries_and_newick():
     frame = pd.DataFrame(COLUMNS, index=NAMES)
     assert "Żółć, Война и мир, $x_1$" in str(xc.kmeans(frame, 2))
@@ -81,6 +90,8 @@ def test_new_rows_are_matched_by_column_name(library):
     )
     fit = xc.pca(frame)
     np.testing.assert_allclose(fit.transform(swapped), fit.scores)
+    assert not xc.pairwise_distances(frame, swapped).diagonal().any()
+    assert xc.kmeans(frame, 6, init=swapped).labels.tolist() == list(range(6))
     with pytest.raises(ValueError, match="y lacks the column 'mass'"):
         xc.kmeans(frame, 2).predict(library.DataFrame({"długość": [1.0], "weight": [2.0]}))
 
@@ -93,6 +104,7 @@ def test_new_rows_are_matched_by_column_name(library):
         (pd.DataFrame(COLUMNS), "title", "x has only długość, mass"),
         (VALUES, "title", "not a data frame"),
         (VALUES, NAMES[:2], "one name for each row"),
+        (np.ones(6), NAMES, "one name for each row"),
         (VALUES, 3, "names must be a list"),
     ],
 )

@@ -252,6 +252,25 @@ def test_a_spatial_index_changes_no_answer(target, run, rng, n_columns):
     target.assert_close(found.runner_up, np.sort(scores[rows])[:, 1])
 
 
+def test_meeting_heights(target, run):
+    places, spanning, heights = np.array([2, 0, 3, 1]), np.array([0, 2, 1]), np.array([5.0, 7, 6])
+    target.assert_close(
+        run(lambda b, *arrays: b.meeting_heights(*arrays), places, spanning, heights), [6, 7, 6, 6, 5, 6]
+    )
+
+
+def test_column_range_and_squares(target, run, rng):
+    x, scale = target.round(rng.normal(size=(5000, 7))), target.round(rng.random(7) + 1)
+
+    def both(backend, x, scale):
+        squares = backend.column_squares(x, Standardizer(None, None, scale))
+        return backend.column_range(x), backend.xp.astype(squares, x.dtype)
+
+    extremes, squares = run(both, x, scale)
+    target.assert_close(extremes, [x.min(axis=0), x.max(axis=0)])
+    target.assert_close(squares, ((x / scale) ** 2).sum(axis=0))
+
+
 def test_cycle_roots(target, run):
     follows = np.array([1, 2, 3, 1, 5, 4, 6, 0, 7, 10, 11, 12, 9, 12])
     target.assert_equal(

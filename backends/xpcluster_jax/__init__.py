@@ -7,6 +7,7 @@ import numpy as np
 from xpcluster._primitives.records import RESULT_TYPES
 from xpcluster._typing import Array, ArrayLike, DType
 from xpcluster_jax.backend import JaxBackend
+from xpcluster_jax.smooth import PLAIN
 
 for _result_type in RESULT_TYPES:
     jax.tree_util.register_dataclass(_result_type)
@@ -16,7 +17,7 @@ def backend_for(array: Array, budget: int) -> JaxBackend:
     traced = isinstance(array, jax.core.Tracer)
     home = jax.devices()[0] if traced else min(array.devices(), key=lambda device: device.id)
     # New arrays name no device, so they follow the data, also when it is traced or sharded.
-    return JaxBackend(jnp, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+    return JaxBackend(PLAIN, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
 
 
 def asarray(values: ArrayLike, dtype: DType) -> Array:

@@ -14,6 +14,7 @@ from jax import lax
 
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import BlockFunction, Function, Rows, State, add_parts
+from xpcluster._primitives.records import Nearest
 from xpcluster._typing import Array, DType
 from xpcluster_jax.smooth import SMOOTH
 
@@ -86,6 +87,13 @@ class JaxBackend(Backend):
     @property
     def index(self) -> DType:
         return np.dtype(np.int64 if self.x64 else np.int32)
+
+    @property
+    def cache_bytes(self) -> int:
+        return 2**23 if self.home.platform == "cpu" else self.budget
+
+    def indices(self, rows: Any) -> Array:
+        return super().indices(rows) if isinstance(rows, slice) else rows.start + self.arange(rows.size)
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -160,6 +168,18 @@ class JaxBackend(Backend):
 
         return self.sum_rows(block, ids.shape[0], values.shape[1])[0]
 
+    def put_both_ways(self, matrix: Array, ids: Array, rows: Array) -> Array:
+        # Fused with the reads that gave `rows`, the update would copy the whole matrix. A loop is not fused.
+        if self.xp is SMOOTH or ids.shape[0] > 1:
+            return super().put_both_ways(matrix, ids, rows)
+        return self.when(ids[0] >= 0, lambda matrix: Backend.put_both_ways(self, matrix, ids, rows), matrix)
+
+    def two_smallest(self, scores: Array) -> Nearest:
+        # XLA vectorises a plain minimum, but not an argmin.
+        columns, best = self.arange(scores.shape[1]), jnp.min(scores, axis=1, keepdims=True)
+        index = jnp.min(jnp.where(scores == best, columns, scores.shape[1] - 1), axis=1, keepdims=True)
+        return Nearest(index[:, 0], best[:, 0], jnp.min(jnp.where(columns == index, jnp.inf, scores), axis=1))
+
     def lowest_in_group(self, values: Array, groups: Array) -> Array:
         n_rows = groups.shape[0]
         lowest = values == jax.ops.segment_min(values, groups, n_rows)[groups]
@@ -178,8 +198,11 @@ class JaxBackend(Backend):
         return result
 
     def when(self, flag: Array, step: Callable[[State], State], state: State) -> State:
-        result: State = lax.cond(flag, step, lambda state: state, state)
-        return result
+        if self.xp is SMOOTH:
+            result: State = lax.cond(flag, step, lambda state: state, state)
+            return result
+        # Under vmap a cond always runs both branches; a loop runs only if some batch entry needs it.
+        return lax.while_loop(lambda pair: pair[0], lambda pair: (False, step(pair[1])), (flag, state))[1]
 
     def for_rows(
         self, mask: Array, step: Callable[[Array, State], State], state: State, row_size: float
@@ -187,14 +210,23 @@ class JaxBackend(Backend):
         n_rows = mask.shape[0]
         # The last block is padded, so blocks are kept to a small share of the rows.
         size = min(
-            self.block_rows(row_size), max(n_rows // (64 if self.home.platform == "cpu" else 8), 32), n_rows
+            self.block_rows(row_size),
+            max(
+                n_rows // (32 if self.home.platform == "cpu" else 8),
+                32,
+            ),
+            n_rows,
         )
         running = jnp.cumsum(mask, dtype=self.index)
-        count, wanted = running[-1], self.arange(size) + 1
+        count, last = running[-1], jnp.max(jnp.where(mask, self.arange(n_rows), 0))
+        listed = (
+            jnp.full(n_rows + size, last)
+            .at[jnp.where(mask, running - 1, n_rows + size)]
+            .set(self.arange(n_rows), mode="drop")
+        )
 
         def block(number: Array, state: State) -> State:
-            rows = jnp.searchsorted(running, jnp.minimum(number * size + wanted, count))
-            return step(rows.astype(self.index), state)
+            return step(lax.dynamic_slice_in_dim(listed, number * size, size), state)
 
         result: State = lax.fori_loop(0, (count + size - 1) // size, block, state)
         return result
@@ -209,16 +241,16 @@ class JaxBackend(Backend):
         n_blocks = -(-n_rows // self.block_rows(row_size, wanted))
         if n_blocks <= 1:
             return function(slice(0, n_rows))
-        size, function = -(-n_rows // n_blocks), self._forgetful(function)
+        size = -(-n_rows // n_blocks)
 
         def fill(number: Array, joined: tuple[Array, ...]) -> tuple[Array, ...]:
             start = jnp.minimum(number * size, n_rows - size)  # The last block overlaps the one before.
-            parts = function(start + self.arange(size))
+            parts = self._forgetful(function)(jax.ds(start, size))
             return tuple(
                 lax.dynamic_update_slice_in_dim(*pair, start, 0) for pair in zip(joined, parts, strict=True)
             )
 
-        shapes = jax.eval_shape(function, self.arange(size))
+        shapes = jax.eval_shape(lambda: function(slice(0, size)))
         empty = tuple(jnp.zeros((n_rows, *part.shape[1:]), part.dtype) for part in shapes)
         joined: tuple[Array, ...] = lax.fori_loop(0, n_blocks, fill, empty)
         return joined
@@ -231,6 +263,6 @@ class JaxBackend(Backend):
         totals = function(slice(n_whole * size, n_rows))
 
         def add(number: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
-            return add_parts(totals, self._forgetful(function)(number * size + self.arange(size)))
+            return add_parts(totals, self._forgetful(function)(jax.ds(number * size, size)))
 
         return lax.fori_loop(0, n_whole, add, totals) if n_whole else totals

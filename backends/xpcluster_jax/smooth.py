@@ -1,5 +1,6 @@
-"""``jax.numpy`` with finite derivatives at zero distances and at tied eigenvalues."""
+"""``jax.numpy``, and a form of it with finite derivatives at zero distances and tied eigenvalues."""
 
+import functools
 from typing import Any
 
 import jax
@@ -58,4 +59,6 @@ class _Overlay:
         return getattr(self._base, name)
 
 
-SMOOTH = _Overlay(jnp, sqrt=_sqrt, pow=_pow, abs=_abs, linalg=_Overlay(jnp.linalg, eigh=_eigh, svd=_svd))
+# Indices are always in range, so gathers need not test them.
+PLAIN = _Overlay(jnp, take=functools.partial(jnp.take, mode="clip"))
+SMOOTH = _Overlay(PLAIN, sqrt=_sqrt, pow=_pow, abs=_abs, linalg=_Overlay(jnp.linalg, eigh=_eigh, svd=_svd))

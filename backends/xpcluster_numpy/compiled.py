@@ -178,6 +178,9 @@ class NumbaBackend(NumpyBackend):
     def shrink_matrix(self, matrix: Array, kept: Array) -> Array:
         return matrices.shrink_matrix(np.ascontiguousarray(matrix), kept)
 
+    def meeting_heights(self, places: Array, spanning: Array, heights: Array) -> Array:
+        return triangles.meeting_heights(places, spanning, heights)
+
     def join_edges(self, first: Array, second: Array) -> tuple[Array, Array]:
         joined: tuple[Array, Array] = _join_edges(frozen(first, np.intp), frozen(second, np.intp))
         return joined

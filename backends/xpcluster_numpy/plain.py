@@ -12,7 +12,6 @@ from xpcluster._primitives.records import Moments
 from xpcluster._typing import Array, DType
 from xpcluster_numpy.union_find import join_edges
 
-_CACHE_BYTES = 4 * 2**20
 # einsum is several times faster than sum on short rows, but it does not add pairwise.
 _LONGEST_EINSUM = 512
 
@@ -26,6 +25,7 @@ class NumpyBackend(Backend):
 
     default_float: ClassVar[DType] = np.dtype(np.float64)
     wide: ClassVar[DType] = np.dtype(np.float64)
+    cache_bytes: ClassVar[int] = 4 * 2**20
     index: ClassVar[DType] = np.dtype(np.intp)
 
     def describe(self) -> str:
@@ -49,10 +49,6 @@ class NumpyBackend(Backend):
 
     def read(self, scalar: Array) -> Any:
         return np.asarray(scalar).item()
-
-    def block_rows(self, row_size: float, wanted: int = 1) -> int:
-        in_cache = int(_CACHE_BYTES // (8 * max(row_size, 1)))
-        return min(super().block_rows(row_size), max(in_cache, wanted, 1))
 
     def put(self, array: Array, ids: Array, values: Array) -> Array:
         array[ids] = values

@@ -54,9 +54,10 @@ def backend_for(x: ArrayLike, /, **other_data: ArrayLike) -> Backend:
     library = library_of(x)
     for name, values in other_data.items():
         if values is not None and library_of(values) != library:
+            example = f", as in xpcluster.asarray({name}, {library!r})" if library in PLUGINS else ""
             raise TypeError(
                 f"{name} is a {library_of(values)} array, but the other data is in {library}. "
-                f"Move it first, as in xpcluster.asarray({name}, {library!r})."
+                f"Move it first{example}."
             )
     if library in PLUGINS:
         backend: Backend = _load(library).backend_for(x, block_budget())

@@ -7,6 +7,7 @@ from xpcluster import _gradients as gradients
 from xpcluster._checks import check_rows, guarded, same_type
 from xpcluster._dispatch import running_on
 from xpcluster._metrics import Metric, Prepared, find_metric, prepare
+from xpcluster._names import same_columns, take_names
 from xpcluster._parts import Parts
 from xpcluster._parts.opening import check_out, in_like_parts, open_rows
 from xpcluster._parts.plan import as_tuple
@@ -50,6 +51,7 @@ def pairwise_distances(
     array of shape (n, m)
         Computed from differences: equal rows are at exactly 0.
     """
+    y = same_columns("y", y, take_names(x, None)[1].columns)
     x, y = open_rows("x", x, backend, in_parts=out is not None), open_rows("y", y)
     return _pairwise(*in_like_parts(x, y), metric, p, out)
 

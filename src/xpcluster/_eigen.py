@@ -19,7 +19,7 @@ class Eigenpairs(NamedTuple):
 @staged
 def dense_eigenpairs(backend: Backend, matrix: Array, *, count: int) -> Eigenpairs:
     values, vectors = backend.xp.linalg.eigh(matrix)
-    return Eigenpairs(values[::-1][:count], vectors[:, ::-1][:, :count])
+    return Eigenpairs(backend.xp.flip(values)[:count], backend.xp.flip(vectors, axis=1)[:, :count])
 
 
 def krylov_block(count: int) -> int:
@@ -56,8 +56,9 @@ def krylov_eigenpairs(
         basis, images = xp.concat([basis, new], axis=1), xp.concat([images, apply(new)], axis=1)
         direction = images[:, -block:]
         full = basis.shape[1] == n_blocks * block
-        # Each new shape costs a compiler dearly, so there the test waits for a few blocks.
-        if not full and (step < 2 or (not backend.dynamic_shapes and basis.shape[1] % (4 * block))):
+        # The test costs more as the basis grows, and on a compiler for each new shape.
+        every = 1 + step // 12 if backend.dynamic_shapes else 4
+        if not full and (step < 3 or basis.shape[1] % (every * block)):
             continue
         kept = (n_blocks // 2) * block if full else block
         values, vectors, products, residuals, error = _ritz(backend, basis, images, count=count, kept=kept)

@@ -9,7 +9,7 @@ from xpcluster._dispatch import running_on
 from xpcluster._kmeans.fit import Plan, mean_metric, run_batch, runs_per_batch
 from xpcluster._kmeans.lloyd import split_squares
 from xpcluster._kmeans.passes import pick_rows
-from xpcluster._kmeans.seeding import SEEDINGS, first_best
+from xpcluster._kmeans.seeding import first_best, plus_plus
 from xpcluster._kmedoids.fit import labels_by_count
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
@@ -223,17 +223,14 @@ def _cluster_sets(
     metric = mean_metric(recipe.metric)
     rows = xp.reshape(transform_rows(backend, "x", xp.reshape(sets, (-1, n_columns)), metric), sets.shape)
     rows = rows if n_sets == 1 else xp.repeat(rows, n_init, axis=0)
-    starts, by_count = range(numbers.start * n_init, numbers.stop * n_init), [together]
-    for k in counts:
-        runs = run_batch(
-            backend,
-            rows,
-            None,
-            Plan(k, SEEDINGS["k-means++"], recipe.seed, spherical=metric.degree == 0),
-            starts,
-        )
-        by_count.append(_best_labels(backend, runs.labels, runs.within, n_init=n_init))
-    return xp.stack(by_count, axis=1)
+    starts = range(numbers.start * n_init, numbers.stop * n_init)
+
+    def best_labels(n_clusters: int) -> Array:
+        plan = Plan(n_clusters, plus_plus, recipe.seed, tol=0, spherical=metric.degree == 0)
+        runs = run_batch(backend, rows, None, plan, starts)
+        return _best_labels(backend, runs.labels, runs.within, n_init=n_init)
+
+    return xp.stack([together, *reversed(backend.run_all(best_labels, counts[::-1]))], axis=1)
 
 
 @staged

@@ -26,7 +26,7 @@ from xpcluster._primitives.formulas import Kernel
 from xpcluster._public import fitting
 from xpcluster._results import counted, lazy, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import working_magnitude
+from xpcluster._units import check_fits, working_magnitude
 
 _WAY_OUT = "Given rows, metric='euclidean' needs no matrix. float32 halves it."
 
@@ -60,7 +60,7 @@ class MDSResult(Named):
                     backend, fit_pca(backend, self._basis, min(self._basis.shape)).sdev, n_rows, n_rows
                 )
             backend.require(3 * n_rows**2 * 8, f"The whole spectrum of {n_rows:,} rows", "Use .eigenvalues.")
-            return xp.linalg.eigvalsh(_inner_products(backend, self._basis))[::-1]
+            return xp.flip(xp.linalg.eigvalsh(_inner_products(backend, self._basis)))
 
     @property
     def spectrum(self) -> Array:
@@ -119,10 +119,11 @@ def mds(
         source = check_source(backend, x, metric, p)
         count = check_count("n_components", n_components, 1, source.n_rows, "the number of rows")
         fit = fit_mds(backend, source, count)
+        check_fits(backend, "The eigenvalues", fit.eigenvalues)
         n_real = backend.read(backend.xp.count_nonzero(backend.xp.any(fit.points != 0, axis=0)))
         if n_real not in (None, count):
             warn(
-                f"Only {n_real} of the n_components={count} largest eigenvalues are positive, "
+                f"Only {n_real} of the n_components={count} largest eigenvalues are above rounding, "
                 "so the other columns of points are 0."
             )
         return fit
@@ -233,6 +234,6 @@ def _apply_centered(backend: Backend, squares: Array, block: Array) -> Array:
 @staged
 def _coordinates(backend: Backend, pairs: Eigenpairs) -> Array:
     xp, (values, vectors) = backend.xp, pairs
-    real = values > 32 * float(xp.finfo(values.dtype).eps) * xp.max(xp.abs(values))
+    real = values > 4 * float(xp.finfo(values.dtype).eps) * xp.max(xp.abs(values))
     lengths = xp.where(real, xp.sqrt(xp.where(real, values, 1.0)), 0.0)
     return vectors * (axis_signs(backend, vectors) * lengths) + 0.0

@@ -11,7 +11,7 @@ from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
 from xpcluster._typing import Array
-from xpcluster._units import unit_for
+from xpcluster._units import spanned, unit_for
 
 
 @dataclass(frozen=True)
@@ -164,5 +164,13 @@ def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prep
     x = backend.contiguous(transform_rows(backend, "x", backend.constant(x), metric))
     if metric.degree == 0:
         return Prepared(x, y, backend.full((), 1, x.dtype))
+    spanned(backend, "x", x, magnitude)
+    if 0 < metric.kernel.p < 1:  # Such a distance can be far above the sum of its gaps.
+        growth, largest = (1 / metric.kernel.p - 1) * math.log2(x.shape[1]), float(xp.finfo(x.dtype).max)
+        if growth > math.log2(largest) / 2:
+            raise ValueError(
+                f"p={metric.kernel.p:g} is too small for {x.shape[1]} columns of this float type. Raise p."
+            )
+        magnitude = xp.minimum(magnitude * 2.0**growth, largest)
     unit = unit_for(backend, magnitude)
     return Prepared(x / unit, None if y is None else y / unit, unit)

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -61,12 +61,17 @@ class Named:
             raise ImportError(
                 f"to_frame needs {library or 'pandas or polars'}. Run: pip install {library or 'pandas'}"
             )
-        while heading in columns:
-            heading += "_"
+        heading = unused(heading, columns)
         data = {heading: np.array(rows) if isinstance(rows, range) else list(rows)}
         data |= {name: to_host(values) for name, values in columns.items()}
         frame = narwhals.from_dict(data, backend=library or installed[0])  # type: ignore[arg-type]
         return narwhals.maybe_set_index(frame, heading).to_native()
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def by_column(names: Iterable[object], matrix: Array) -> dict[str, Array]:
@@ -123,11 +128,8 @@ def take_names(x: ArrayLike, names: Names) -> tuple[ArrayLike, Naming]:
             f"names must be a list with a name for each row, or the name of a column; got {names!r}."
         )
     rows, shape = tuple(map(str, names)), x.shape if hasattr(x, "shape") else np.shape(x)
-    if (
-        shape
-        and len(rows) != shape[0]
-        and not (len(shape) == 1 and len(rows) * (len(rows) - 1) == 2 * shape[0])
-    ):
+    # A vector holds one distance for each pair of rows.
+    if shape and shape[0] != (len(rows) * (len(rows) - 1) // 2 if len(shape) == 1 else len(rows)):
         raise ValueError(
             f"names must have one name for each row of x, which has shape {shape}; got {len(rows)}."
         )
@@ -142,7 +144,7 @@ def same_columns(name: str, values: ArrayLike, columns: tuple[str, ...] | None) 
     places = {str(column): place for place, column in enumerate(frame.columns)}
     if missing := [column for column in columns if column not in places]:
         raise ValueError(
-            f"{name} lacks the column {missing[0]!r}, which the fit used. Add it, or pass an array."
+            f"{name} lacks the column {missing[0]!r}, which the other data has. Add it, or pass an array."
         )
     return frame[:, [places[column] for column in columns]].to_native()
 

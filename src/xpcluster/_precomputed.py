@@ -54,8 +54,12 @@ def check_source(backend: Backend, x: ArrayLike, metric: str, p: float, min_rows
         raise ValueError(
             f"With metric='precomputed', x must be square or a condensed vector; got shape {x.shape}."
         )
-    if n_rows < min_rows:
-        raise ValueError(f"x must hold the distances of at least {min_rows} rows; got shape {x.shape}.")
+    if p != 2:
+        raise ValueError(f"p={p} has no effect on metric='precomputed'. Leave p out.")
+    if n_rows < min_rows or 0 in x.shape:
+        raise ValueError(
+            f"x must hold the distances of at least {max(min_rows, 2)} rows; got shape {x.shape}."
+        )
     return Source(x, n_rows, None)
 
 

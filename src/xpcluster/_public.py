@@ -5,7 +5,7 @@ import inspect
 from typing import Any, cast
 
 from xpcluster._checks import guarded
-from xpcluster._names import take_names
+from xpcluster._names import same_columns, take_names
 from xpcluster._parts.opening import open_rows
 from xpcluster._primitives.control import Function
 from xpcluster._progress import showing
@@ -34,6 +34,8 @@ def fitting(function: Function) -> Function:
     @functools.wraps(function)
     def call(x: Any, *arguments: Any, **options: Any) -> Any:
         x, naming = take_names(x, options.get("names"))
+        if function.__name__ == "kmeans" and "init" in options:  # Its centers have the columns of x.
+            options["init"] = same_columns("init", options["init"], naming.columns)
         if "backend" in declared:
             x = open_rows("x", x, options.get("backend"))
         with showing(options.get("progress", False)):

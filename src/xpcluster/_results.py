@@ -20,6 +20,18 @@ def static(**options: Any) -> Any:
 def result(cls: type[Result]) -> type[Result]:
     cls = dataclasses.dataclass(frozen=True, repr=False, eq=False)(cls)
     RESULT_TYPES.append(cls)
+    describe: Any = cls.__repr__
+
+    def describe_or_list(fit: Any) -> str:
+        try:
+            return str(describe(fit))
+        except TypeError:  # Batched by vmap, or traced: there are no single values to print.
+            shapes = (
+                f"{name}: {value.shape}" for name, value in vars(fit).items() if hasattr(value, "shape")
+            )
+            return f"{cls.__name__}({', '.join(shapes)})"
+
+    cls.__repr__ = describe_or_list  # type: ignore[method-assign,assignment]
     return cls
 
 

@@ -57,6 +57,7 @@ def fit_standardizer(backend: Backend, x: Array, *, center: bool, scale: bool, d
 
 
 @per_row
+@staged
 def standardized(backend: Backend, x: Array, by: Standardizer) -> Array:
     if all(part is None for part in by):
         return backend.xp.astype(x, x.dtype, copy=True)

@@ -26,6 +26,7 @@ from xpcluster._progress import report
 from xpcluster._public import fitting
 from xpcluster._results import counted, result, summary
 from xpcluster._typing import Array, ArrayLike
+from xpcluster._units import check_fits
 
 
 @result
@@ -139,6 +140,11 @@ def smacof(
             start = xp.astype(backend.uniform(seed, range(1), (n_rows, count))[0, ...] - 0.5, dtype)
         else:
             start = classical_axes(backend, _start_squares(backend, targets, weights), count)[0]
+            # No iteration could leave a column of zeros, so one starts as noise of rounding size.
+            noise = xp.astype(backend.uniform(seed, range(1), (n_rows, count))[0, ...] - 0.5, dtype)
+            start = xp.where(
+                xp.any(start != 0, axis=0), start, noise * xp.max(xp.abs(start)) * xp.finfo(dtype).eps ** 0.5
+            )
         given, fixed = (targets, weights, start), backend.constant
         *found, n_iter, converged = _majorize(
             backend, fixed(targets), fixed(weights), fixed(start), max_iter, tol
@@ -147,6 +153,7 @@ def smacof(
             tuple(found), _repeated, *given, n_iter, max_iter=max_iter
         )
         stress = xp.astype(stress * unit * weight_unit * unit, dtype)
+        check_fits(backend, "The squared errors", stress[None])
         return SmacofResult(points * unit, stress, relative, backend.plain(n_iter), backend.plain(converged))
 
 
@@ -158,7 +165,13 @@ def _check_start(backend: Backend, init: str | ArrayLike, shape: tuple[int, int]
         raise ValueError(
             f"init must be 'classical', 'random' or points of shape {shape}; got shape {start.shape}."
         )
-    return check_finite(backend, "init", start).values
+    check_finite(backend, "init", start)
+    refuse(
+        backend,
+        backend.xp.all(start == start[:1, :]),
+        "init puts all rows on one point, which they cannot leave. Spread them.",
+    )
+    return start
 
 
 def _check_weights(backend: Backend, values: ArrayLike, n_rows: int, dtype: Any) -> tuple[Array, Array]:

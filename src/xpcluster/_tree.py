@@ -41,7 +41,7 @@ class Tree(Named):
 
     @property
     def n_leaves(self) -> int:
-        return int(self.heights.shape[0]) + 1
+        return int(self.heights.shape[-1]) + 1
 
     @lazy
     def _layout(self) -> tuple[Array, Array]:
@@ -95,6 +95,7 @@ class Tree(Named):
             xp, n_rows = backend.xp, self.n_leaves
             if height is not None:
                 height = height if backend.is_traced(height) else check_real("height", height)
+                refuse(backend, xp.isnan(backend.asarray(height)), "height must be a number, not NaN.")
                 above = xp.astype(self.heights > height, backend.index)
                 return layout.cut(
                     backend, *self._checked_layout(backend), xp.count_nonzero(xp.cumulative_sum(above) == 0)
@@ -117,7 +118,9 @@ class Tree(Named):
             backend.require(
                 n_bytes, f"A vector of {n_pairs:,} cophenetic distances", "Use cut() to compare rows."
             )
-            return layout.cophenetic(backend.for_work(n_pairs), *self._checked_layout(backend), self.heights)
+            return layout.cophenetic(
+                backend.for_work(8 * n_pairs), *self._checked_layout(backend), self.heights
+            )
 
     @guarded
     def cophenetic_correlation(self, x: ArrayLike, *, metric: str | None = None, p: float = 2) -> Array:
@@ -186,7 +189,7 @@ class Tree(Named):
         return summary(
             f"Tree{made_by}: {counted(self.n_leaves, 'row')}",
             {
-                "top heights": listing(self.heights[::-1], most=6),
+                "top heights": listing(to_host(self.heights)[::-1], most=6),
                 "coefficient": f"{float(self.coefficient):.4f}",
                 **({"leaves": name_list(self.names, to_host(self.order), 6)} if self.names else {}),
             },

@@ -3,7 +3,7 @@
 from xpcluster._labels import number_by_first_appearance
 from xpcluster._metrics import Metric
 from xpcluster._precomputed import condensed
-from xpcluster._primitives import Backend, pairs, staged
+from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._typing import Array
 
@@ -43,28 +43,7 @@ def cut(backend: Backend, places: Array, spanning: Array, n_merges: Array | int)
 
 @staged
 def cophenetic(backend: Backend, places: Array, spanning: Array, heights: Array) -> Array:
-    """Two leaves meet at the latest merge among the gaps between them: a range maximum."""
-    xp, n_gaps = backend.xp, spanning.shape[0]
-    gaps = backend.arange(n_gaps)
-
-    def widen(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        level, width, latest, table = state
-        latest = xp.maximum(latest, latest[xp.minimum(gaps + width, n_gaps - 1)])
-        return level + 1, 2 * width, latest, backend.put(table, level, latest[None, :])
-
-    n_levels, one = n_gaps.bit_length(), backend.arange(1) + 1
-    start = (one, one, spanning, xp.tile(spanning, (n_levels, 1)))
-    table = xp.reshape(backend.loop(lambda state: state[0][0] < n_levels, widen, start)[3], (-1,))
-    levels = xp.searchsorted(2 ** backend.arange(n_levels), backend.arange(n_gaps + 1), side="right") - 1
-    from_left, from_right = levels * n_gaps, levels * n_gaps - 2 ** xp.maximum(levels, 0)
-
-    def between(first: Array, second: Array) -> Array:
-        a, b = places[first], places[second]
-        left, right = xp.minimum(a, b), xp.maximum(a, b)
-        span = right - left
-        return heights[xp.maximum(table[from_left[span] + left], table[from_right[span] + right])]
-
-    return pairs.map_pairs(backend, between, n_gaps + 1, 10)
+    return backend.meeting_heights(places, spanning, heights)
 
 
 @staged

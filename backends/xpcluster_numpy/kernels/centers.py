@@ -136,6 +136,11 @@ def _rows_in_lanes(
         _rank_across_rows(tile, stop - start, scratch.places, scratch.found, first)
 
 
+@simd("int")
+def _list_doubtful(xp: Emitter, upper: Memory, least: Memory, n_rows: Lanes, out: Memory) -> list[Lanes]:
+    return [xp.list_places(n_rows, 64, lambda at, count: upper.load(at, count) >= least.load(at, count), out)]
+
+
 _rank_group = _centers_in_lanes
 
 
@@ -171,7 +176,7 @@ def _assign_blocks(
             group_of[run],
             drift[run],
         )
-        n_rows, least, n_doubtful = x.shape[0], found[0], 0
+        n_rows, least = x.shape[0], found[0]
         for i in range(n_rows):
             upper[i], least[i] = (upper[i] + steps[unsigned(labels[i])]) * grow, math.inf
         for group in range(n_groups):
@@ -179,9 +184,7 @@ def _assign_blocks(
             for i in range(n_rows):
                 bounds[i] = (bounds[i] - step) * shrink
                 least[i] = bounds[i] if bounds[i] < least[i] else least[i]
-        for i in range(n_rows):
-            doubtful[unsigned(n_doubtful)] = i
-            n_doubtful += not upper[i] < least[i]
+        n_doubtful = _list_doubtful(upper, least, n_rows, doubtful)[0]
         for k in range(n_doubtful):
             homes[k] = homes_of[unsigned(labels[unsigned(doubtful[k])])]
 

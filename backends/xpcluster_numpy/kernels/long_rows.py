@@ -45,17 +45,11 @@ def _loosen(xp: Emitter, lower: Memory, i: Lanes, drift: Memory, shrink: Lanes, 
 
 @simd("int")
 def _list_open(xp: Emitter, lower: Memory, i: Lanes, upper: Lanes, out: Memory) -> list[Lanes]:
-    count = NARROW_BYTES // lower.itemsize
-
-    def step(start: Lanes, n_found: Lanes) -> list[Lanes]:
-        def append(_: Lanes, n_found: Lanes, bits: Lanes) -> list[Lanes]:
-            out[n_found] = start + xp.trailing_zeros(bits)
-            return [n_found + 1, bits & (bits - 1)]
-
-        bits = xp.bits(lower.load((i, start), count) <= upper)
-        return xp.fold(0, xp.count_ones(bits), 1, append, [n_found, bits])[:1]
-
-    return xp.fold(0, lower.shape[1], count, step, [i * 0])
+    return [
+        xp.list_places(
+            lower.shape[1], lanes_of(lower), lambda at, count: lower.load((i, at), count) <= upper, out
+        )
+    ]
 
 
 @simd("float")

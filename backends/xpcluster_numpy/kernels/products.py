@@ -14,10 +14,12 @@ from xpcluster_numpy.kernels.tiles import (
     WIDE_ROWS,
     prefetch,
     tile_of,
+    transpose,
     wide_lanes,
 )
 
 _ROWS = 128
+_COPIED_ROWS = 2048
 
 
 @kernel()
@@ -32,8 +34,26 @@ def _standardize(
             target[j] = value / scale[j] if scale.shape[0] else value
 
 
+def in_c_order(x: np.ndarray) -> np.ndarray:
+    """A block of rows of a Fortran-ordered array, transposed in registers: several times NumPy's speed."""
+    if (
+        x.flags.c_contiguous
+        or x.strides[0] != x.itemsize
+        or x.strides[1] % x.itemsize
+        or x.strides[1] < x.shape[0] * x.itemsize
+    ):
+        return frozen(x)
+    out = np.empty(x.shape, x.dtype)
+    # The columns, as the rows of one array that spans the gaps between them. Those are never read.
+    columns = np.lib.stride_tricks.as_strided(
+        x, (x.shape[1], x.strides[1] // x.itemsize), x.strides[::-1], writeable=False
+    )
+    transpose(columns, np.arange(x.shape[1]), 0, x.shape[0], out, 0, 0)
+    return frozen(out)
+
+
 def suits(x: np.ndarray, by: Standardizer) -> bool:
-    return by.center is not None and by.center.dtype == x.dtype and x.flags.c_contiguous
+    return by.center is not None and by.center.dtype == x.dtype
 
 
 def _terms(x: np.ndarray, by: Standardizer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -43,7 +63,7 @@ def _terms(x: np.ndarray, by: Standardizer) -> tuple[np.ndarray, np.ndarray, np.
 
 def standardize(x: np.ndarray, by: Standardizer) -> np.ndarray:
     out = aligned(x.shape, x.dtype)
-    _standardize(frozen(x), 0, *_terms(x, by), out)
+    _standardize(in_c_order(x), 0, *_terms(x, by), out)
     return out
 
 
@@ -137,7 +157,8 @@ def column_products(x: np.ndarray, by: Standardizer) -> np.ndarray:
             aligned((n_panels * lanes,) * 2, np.float64),
         )
         panels[...] = totals[...] = 0
-        _add_products(frozen(x[rows]), *terms, panels, totals)
+        for top in range(rows.start, rows.stop, _COPIED_ROWS):
+            _add_products(in_c_order(x[top : min(top + _COPIED_ROWS, rows.stop)]), *terms, panels, totals)
         return totals[:n_columns, :n_columns]
 
     upper = np.triu(

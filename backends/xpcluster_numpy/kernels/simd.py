@@ -180,11 +180,22 @@ class Emitter:
     def any(self, flags: Lanes) -> Lanes:
         return self.bits(flags) != 0
 
-    def count_ones(self, bits: Lanes) -> Lanes:
-        return Lanes(self, self.builder.ctpop(bits.value))
+    def list_places(
+        self, length: Lanes, count: int, flags: Callable[[Lanes, int], Lanes], out: Memory
+    ) -> Lanes:
+        """Write to `out` the places below `length` where ``flags(start, width)`` holds, and count them."""
 
-    def trailing_zeros(self, bits: Lanes) -> Lanes:
-        return Lanes(self, self.builder.cttz(bits.value, ir.IntType(1)(0)))
+        def scan(width: int, start: Lanes, n_found: Lanes) -> list[Lanes]:
+            def append(_: Lanes, n_found: Lanes, bits: Lanes) -> list[Lanes]:
+                out[n_found] = start + Lanes(self, self.builder.cttz(bits.value, ir.IntType(1)(0)))
+                return [n_found + 1, bits & (bits - 1)]
+
+            bits = self.bits(flags(start, width))
+            return self.fold(0, Lanes(self, self.builder.ctpop(bits.value)), 1, append, [n_found, bits])[:1]
+
+        whole = length / count * count
+        found = self.fold(0, whole, count, functools.partial(scan, count), [length * 0])
+        return self.fold(whole, length, 1, functools.partial(scan, 1), found)[0]
 
     def transpose(self, rows: list[Lanes]) -> list[Lanes]:
         """Transpose a square of registers, by interleaving its halves log2(n) times."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpcluster._primitives.records import Moments
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel, unsigned
+from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
 from xpcluster_numpy.kernels.simd import REGISTER_BYTES, Emitter, Lanes, Memory, simd
 from xpcluster_numpy.kernels.tiles import (
     WIDE_ROWS,
@@ -101,6 +101,18 @@ def _add_gaps(
     return (xp.sum_along(x.shape[1], 2 * REGISTER_BYTES // 8, gaps, centers),)
 
 
+@simd("int")
+def _list_moved(xp: Emitter, now: Memory, before: Memory, out: Memory) -> list[Lanes]:
+    return [
+        xp.list_places(now.shape[0], 64, lambda at, count: now.load(at, count) != before.load(at, count), out)
+    ]
+
+
+@simd("int")
+def _list_labelled(xp: Emitter, now: Memory, out: Memory) -> list[Lanes]:
+    return [xp.list_places(now.shape[0], 64, lambda at, count: now.load(at, count) >= 0, out)]
+
+
 @kernel()
 def _add_members(
     x: np.ndarray,
@@ -122,10 +134,8 @@ def _add_members(
             labels[run, rows[0] : rows[1]],
             previous[run, rows[0] : rows[1]],
         )
-        own_centers, totals, tally, n_moved = centers[run], offset[run], counts[run], 0
-        for i in range(now.shape[0]):
-            queue[unsigned(n_moved)] = i
-            n_moved += now[i] != (before[i] if before.shape[0] else -1)
+        own_centers, totals, tally = centers[run], offset[run], counts[run]
+        n_moved = (_list_moved(now, before, queue) if before.shape[0] else _list_labelled(now, queue))[0]
         moved[run] = n_moved
         for k in range(n_moved):
             i = queue[k]

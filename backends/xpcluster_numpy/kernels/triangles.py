@@ -1,9 +1,9 @@
-"""Check and mirror the two triangles of a given distance matrix, tile by tile."""
+"""Check, mirror and fill the triangles of a distance matrix."""
 
 import numpy as np
 
 from xpcluster_numpy import threads
-from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
+from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel, unsigned
 from xpcluster_numpy.kernels.tiles import transpose
 
 _TILE = 128
@@ -78,5 +78,39 @@ def square_form(distances: np.ndarray, n_rows: int, unit: np.ndarray, squared: b
     flat, factor = frozen(distances).reshape(-1), np.array([1 / unit], distances.dtype)
     threads.run_all(
         lambda top: _mirror_rows(flat, starts, top, factor, squared, rows, out), range(0, n_rows, _TILE)
+    )
+    return out
+
+
+@kernel()
+def _meet_rows(
+    places: np.ndarray,
+    spanning: np.ndarray,
+    heights: np.ndarray,
+    start: int,
+    stop: int,
+    by_place: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    n = places.shape[0]
+    for i in range(start, stop):
+        latest = 0
+        for gap in range(places[i], n - 1):
+            latest = max(latest, spanning[unsigned(gap)])
+            by_place[unsigned(gap + 1)] = heights[unsigned(latest)]
+        latest = 0
+        for gap in range(places[i] - 1, -1, -1):
+            latest = max(latest, spanning[unsigned(gap)])
+            by_place[unsigned(gap)] = heights[unsigned(latest)]
+        others, target = places[i + 1 :], out[i * (2 * n - i - 1) // 2 :]
+        for j in range(others.shape[0]):
+            target[j] = by_place[unsigned(others[j])]
+
+
+def meeting_heights(places: np.ndarray, spanning: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    n, inputs = places.shape[0], (frozen(places, np.intp), frozen(spanning, np.intp), frozen(heights))
+    out = np.empty(n * (n - 1) // 2, heights.dtype)
+    threads.run_split(
+        lambda start, stop: _meet_rows(*inputs, start, stop, np.empty(n, out.dtype), out), n, 64 * n
     )
     return out

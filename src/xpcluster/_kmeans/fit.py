@@ -32,13 +32,15 @@ from xpcluster._primitives import Backend, staged
 from xpcluster._public import fitting
 from xpcluster._results import counted, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import in_units, unit_for
+from xpcluster._units import in_units, spanned, unit_for
 
 MEAN_METRICS = {name: metric for name, metric in METRICS.items() if metric.from_squares}
 
 _RESTART_WORK = 4.2e7
 _MOST_RESTARTS = 32
 _BATCH_WORK = 2**25
+# What iterating costs for each number of the data, whatever the number of centers.
+_ROW_WORK = 160
 
 
 @result
@@ -172,7 +174,7 @@ def kmeans(
         measure, seed = mean_metric(metric), check_seed(engine, seed)
         centers = None if isinstance(init, str) else _check_centers(engine, init, n_clusters, x, measure)
         n_init = check_starts(n_init, centers is not None) or count_starts(n_rows, n_columns, n_clusters)
-        engine = engine.for_work(n_init * n_rows * n_clusters * n_columns).for_rows_of(x)
+        engine = engine.for_work((n_init * n_clusters + _ROW_WORK) * n_rows * n_columns).for_rows_of(x)
         rows, centers, unit = in_working_units(engine, "x", x, centers, measure)
         weights, weight_unit = None, engine.full((), 1, engine.wide)
         if sample_weight is not None:
@@ -245,6 +247,9 @@ def in_working_units(
     if centers is not None:
         magnitude = backend.xp.maximum(magnitude, backend.largest_magnitude(centers))
     unit = unit_for(backend, magnitude, only_if_needed=True)
+    tiny = spanned(backend, name, x, magnitude)
+    if backend.read(tiny) is not False:
+        unit = backend.xp.where(tiny, unit_for(backend, magnitude), unit)
     return in_units(backend, x, unit), None if centers is None else in_units(backend, centers, unit), unit
 
 

@@ -22,7 +22,7 @@ from xpcluster._kmeans.seeding import first_best
 from xpcluster._kmedoids.swaps import build, swap
 from xpcluster._labels import count_codes
 from xpcluster._metrics import Metric, find_metric, prepare
-from xpcluster._names import Named, Names, Sheet, by_column, name_list, same_columns
+from xpcluster._names import Named, Names, Sheet, by_column, name_list, same_columns, unused
 from xpcluster._precomputed import Source, check_source, distances_to, in_input_units, working_input
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
@@ -36,6 +36,8 @@ _PAM_WORK = 1e8
 _RESTART_WORK = 2e7
 _MOST_RESTARTS = 12
 _EAGER_WIDTH = 128
+# Many medoids mean many swaps, and each ends its block of candidates.
+_EAGER_SCORES = 2**15
 
 
 @result
@@ -94,7 +96,7 @@ class KMedoidsResult(Named):
             return Sheet(
                 "name",
                 [self.names[row] if self.names else row for row in rows],
-                {"row": rows, "size": self.sizes} | values,
+                {unused("row", values): rows, unused("size", values): self.sizes} | values,
             )
 
         return {"labels": lambda: self._by_row(cluster=self.labels), "medoids": medoids}
@@ -197,11 +199,11 @@ def fit_kmedoids(
     n_starts = n_starts or min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
     data, metric = held_if_faster(backend, x, source)
     shape: dict[str, Any] = {"n_rows": n_rows, "metric": metric}
-    eager = _width(backend, n_rows, metric, steepest=False)
+    eager = _width(backend, n_rows, metric, steepest=False, n_clusters=n_clusters)
     if not isinstance(init, str):
         starts = [(init[None, :], eager)]
     elif init == "build" or (init == "auto" and work <= _PAM_WORK):
-        steepest = _width(backend, n_rows, metric, steepest=True)
+        steepest = _width(backend, n_rows, metric, steepest=True, n_clusters=n_clusters)
         starts = [(build(backend, data, n_clusters=n_clusters, **shape), steepest)]
     else:
         starts = []
@@ -226,7 +228,13 @@ def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Arr
     data, metric = held_if_faster(backend, working_input(backend, source)[0], source)
     shape: dict[str, Any] = {"n_rows": source.n_rows, "metric": metric}
     start = build(backend, data, n_clusters=counts.stop - 1, **shape)
-    width = _width(backend, source.n_rows, metric, steepest=source.n_rows**2 * counts.stop <= _PAM_WORK)
+    width = _width(
+        backend,
+        source.n_rows,
+        metric,
+        steepest=source.n_rows**2 * counts.stop <= _PAM_WORK,
+        n_clusters=counts.stop,
+    )
     return [
         _serve_all(backend, data, swap(backend, data, start[:, :k], width=width, **shape)[0][0, :], **shape)[
             0
@@ -235,9 +243,9 @@ def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Arr
     ]
 
 
-def _width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool) -> int:
+def _width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool, n_clusters: int) -> int:
     """How many candidates to score at once. Their distances must be in memory."""
-    wanted = n_rows if steepest else min(n_rows, _EAGER_WIDTH)
+    wanted = n_rows if steepest else min(n_rows, _EAGER_WIDTH, max(_EAGER_SCORES // n_clusters, 16))
     return wanted if metric is None and steepest else min(wanted, backend.block_rows(n_rows, wanted))
 
 

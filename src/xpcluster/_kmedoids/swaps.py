@@ -42,7 +42,7 @@ def build(backend: Backend, x: Array, *, n_rows: int, n_clusters: int, metric: M
             return (xp.sum(xp.minimum(block, nearest), axis=0, dtype=backend.wide),)
 
         totals = xp.where(taken, xp.inf, xp.maximum(backend.map_rows(costs, n_rows, 3 * n_rows, 64)[0], 0.0))
-        best = n_rows - 1 - first_best(backend, totals[::-1], totals)[None]  # The last of a tie, as in R.
+        best = n_rows - 1 - first_best(backend, xp.flip(totals), totals)[None]  # The last of a tie, as in R.
         nearest = xp.minimum(nearest, distances_to(backend, x, best, n_rows, metric))
         return count + 1, backend.put(medoids, count, best), taken | (rows == best), nearest
 

@@ -14,7 +14,7 @@ from xpcluster._primitives.formulas import SQUARES
 from xpcluster._public import fitting
 from xpcluster._tree import Tree
 from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits
+from xpcluster._units import check_fits, spanned
 
 _SMALL_MATRIX = 2**16
 _WAY_OUT = (
@@ -87,6 +87,8 @@ def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
         x, unit = require_matrix(
             backend, source, f"{method.name.capitalize()} linkage", _WAY_OUT, copies=1.25
         )
+        if method.squared and (metric is None or metric.degree == 2):
+            spanned(backend, "x", x, backend.largest_magnitude(x), power=2 if metric is None else 4)
         parts = _tree_from_matrix(backend, x, unit, n_rows=n_rows, method=method, metric=metric)
     merges, heights, sizes, *ends = parts
     check_fits(backend, "The heights", heights)

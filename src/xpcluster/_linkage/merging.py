@@ -163,6 +163,8 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
         forest = driver.merge_until(forest, rows.shape[0] // 2)
         record(xp.nonzero(forest.groups < 0)[0])
         kept = xp.nonzero(forest.groups >= 0)[0]
+        if kept.shape[0] > rows.shape[0] // 2:  # Clusters at distance inf merge with themselves.
+            raise ValueError("The distances between clusters overflow. Rescale x, or use a wider float type.")
         forest, rows = _shrink(backend, forest, kept), rows[kept]
     forest = driver.merge_until(forest, 1)
     record(backend.arange(rows.shape[0])[1:])

@@ -21,7 +21,7 @@ from xpcluster._public import fitting
 from xpcluster._results import counted, lazy, listing, result, summary
 from xpcluster._scale import check_centerable, fit_standardizer
 from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import unit_for
+from xpcluster._units import check_fits, unit_for
 
 
 @result
@@ -52,7 +52,9 @@ class PCAResult(Named):
     @property
     def explained_variance(self) -> Array:
         """The square of `sdev`."""
-        with running_on(self.sdev):
+        with running_on(self.sdev) as backend:
+            if not backend.is_traced(self.sdev) and not backend.xp.any(backend.xp.isnan(self.sdev)):
+                check_fits(backend, "The variances", self.sdev * self.sdev)
             return self.sdev * self.sdev
 
     @property
@@ -129,7 +131,12 @@ class PCAResult(Named):
         with running_on(self.sdev) as backend:
             coord = self.scores if self._gains is None else self.scores * self.sdev
             cos2 = (coord / _nonzero(backend, self._row_lengths)[:, None]) ** 2
-            contrib = 100 / (coord.shape[0] - 1) * (coord / _nonzero(backend, self.sdev)) ** 2
+            real = above_rounding(backend, self.sdev, self.components.shape[1])
+            contrib = (
+                100
+                / (coord.shape[0] - 1)
+                * (backend.xp.where(real, coord, 0.0) / _nonzero(backend, self.sdev)) ** 2
+            )
             grow = 1 if self._standardizer.scale is None else 1 / self._divisor_ratio
             return Individuals(coord * grow, cos2, contrib)
 

@@ -1,5 +1,6 @@
 """Principal axes of standardised rows, which all but the SVD read in blocks and never copy."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
 from xpcluster._scale import column_squares as squares_by_column
+from xpcluster._scale import standardized
 from xpcluster._typing import Array
 
 
@@ -129,6 +131,8 @@ def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
     x = data.x
     if backend.is_traced(x):
         return _by_shape(backend, data, count)
+    if not isinstance(x, Parts) and math.prod(x.shape) * backend.itemsize(x.dtype) <= backend.budget:
+        data = Data(standardized(backend, *data), Standardizer(None, None, None))  # Once, for all the passes.
     pairs = krylov_eigenpairs(
         backend, lambda block: _apply_products(backend, data, block), x.shape[1], count, x.dtype
     )

@@ -20,16 +20,24 @@ class Centers(Distances):
         result of the last call on the same `x`. Its memory is used up, and never changes the answer.
         """
         memory = None if previous is None else previous.memory
-        sketchable = self.sketch_dtype(x.dtype, x.shape[1] * math.prod(centers.shape)) is not None
-        if centers.shape[0] == 1 and sketchable:
+        if (
+            centers.shape[0] == 1
+            and self.sketch_dtype(x.dtype, x.shape[1] * math.prod(centers.shape)) is not None
+        ):
             labels, memory = search.bounded_nearest(self, x[0, ...], centers[0, ...], memory)
             return Assignment(labels[None, :], memory)
 
-        def block(rows: Rows) -> tuple[Array]:
-            return (search.nearest_in_runs(self, x[:, rows, :], centers).mT,)
+        columns, norms = memory or search.centered_columns(self, x)
 
-        row_size = centers.shape[0] * (3 * centers.shape[1] + centers.shape[2])
-        return Assignment(self.map_rows(block, x.shape[1], row_size, 256)[0].mT, None)
+        def block(rows: Rows) -> tuple[Array]:
+            return (
+                search.nearest_in_runs(
+                    self, x[:, rows, :], centers, x[:, :1, :], columns[..., rows], norms[..., rows]
+                ).mT,
+            )
+
+        labels = self.map_rows(block, x.shape[1], 3 * centers.shape[0] * centers.shape[1], 256)[0].mT
+        return Assignment(labels, (columns, norms))
 
     def moments(
         self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None

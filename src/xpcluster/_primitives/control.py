@@ -14,7 +14,7 @@ from xpcluster._typing import Array, ArrayLike, DType, Namespace
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
-Rows = slice | Array
+Rows = slice
 BlockFunction = Callable[[Rows], tuple[Array, ...]]
 
 # Reading the free memory costs more than a job this small takes to run.
@@ -90,6 +90,11 @@ class Control:
         floats = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
         return floats.get("float64", self.xp.float32)
 
+    @property
+    def cache_bytes(self) -> int:
+        """The size of block that is quickest to work on."""
+        return self.budget
+
     def itemsize(self, dtype: DType) -> int:
         return int(self.xp.finfo(dtype).bits) // 8
 
@@ -108,7 +113,7 @@ class Control:
 
     def indices(self, rows: Rows) -> Array:
         """The row numbers of a block from `map_rows` or `sum_rows`."""
-        return self.arange(rows.stop - rows.start) + rows.start if isinstance(rows, slice) else rows
+        return self.arange(rows.stop - rows.start) + rows.start
 
     def upload(self, values: np.ndarray) -> Array:
         """Copy from the host, on a thread of its own while this backend computes."""
@@ -217,9 +222,10 @@ class Control:
     def block_rows(self, row_size: float, wanted: int = 1) -> int:
         """Rows in one block, when each needs `row_size` temporary numbers.
 
-        A backend may choose fewer, to stay in cache, but not fewer than `wanted`.
+        Within the budget, it is as many as stay in cache, or `wanted` if that is more.
         """
-        return max(int(self.budget // (8 * max(row_size, 1))), 1)
+        row_bytes = 8 * max(row_size, 1)
+        return max(min(int(self.budget // row_bytes), max(int(self.cache_bytes // row_bytes), wanted)), 1)
 
     def for_rows(
         self, mask: Array, step: Callable[[Array, State], State], state: State, row_size: float

@@ -30,12 +30,18 @@ class Distances(Reductions):
 
         Equal rows are at exactly 0. With `y` None the result is for `x` alone, and exactly symmetric.
         """
+        if y is not None and y.shape[0] > 16 * x.shape[0]:  # Blocks of the longer side stay in cache.
+            return Distances.distance_block(self, y, x, kernel, unit).mT
         others = x if y is None else y
 
         def block(rows: Rows) -> tuple[Array]:
             return (self.reduce_gaps(x[rows, ...][:, None, :], others[None, :, :], kernel, unit),)
 
-        return self.map_rows(block, x.shape[0], 3 * math.prod(others.shape))[0]
+        distances = self.map_rows(block, x.shape[0], 3 * math.prod(others.shape), 16)[0]
+        # A library's pow may round one value differently at another place in an array.
+        return (
+            self.xp.maximum(distances, distances.mT) if y is None and kernel.p and kernel.guide else distances
+        )
 
     def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
         """The upper triangle of `distance_block`, row by row, without the square."""

@@ -118,7 +118,11 @@ class Matrices(Control):
             da, db = xp.take(rows, keep, axis=1), xp.take(rows, gone, axis=1)
             among = formula(xp, da, db, heights, na, nb, (na + nb)[:, None], beta)
             rows = self.put_columns(rows, keep, xp.maximum(among, among.mT))
-        return self.put_columns(self.put(matrix, keep, rows), keep, rows)
+        return self.put_both_ways(matrix, keep, rows)
+
+    def put_both_ways(self, matrix: Array, ids: Array, rows: Array) -> Array:
+        """`put` the `rows` as rows, and as columns."""
+        return self.put_columns(self.put(matrix, ids, rows), ids, rows)
 
     def shrink_matrix(self, matrix: Array, kept: Array) -> Array:
         """The rows and columns `kept`, which rise. `matrix` may be overwritten."""

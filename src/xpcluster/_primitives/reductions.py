@@ -2,6 +2,7 @@
 
 import math
 
+from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Control, Rows
 from xpcluster._primitives.records import Nearest, Standardizer
 from xpcluster._typing import Array
@@ -105,6 +106,30 @@ class Reductions(Control):
         index = xp.argmin(scores, axis=1)
         others = xp.where(self.arange(scores.shape[1]) == index[:, None], xp.inf, scores)
         return Nearest(index, xp.min(scores, axis=1), xp.min(others, axis=1))
+
+    def meeting_heights(self, places: Array, spanning: Array, heights: Array) -> Array:
+        """For each pair of leaves, the height of the last merge `spanning` a gap between their `places`."""
+        xp, n_gaps = self.xp, spanning.shape[0]
+        gaps = self.arange(n_gaps)
+
+        def widen(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            level, width, latest, table = state
+            latest = xp.maximum(latest, latest[xp.minimum(gaps + width, n_gaps - 1)])
+            return level + 1, 2 * width, latest, self.put(table, level, latest[None, :])
+
+        n_levels, one = n_gaps.bit_length(), self.arange(1) + 1
+        start = (one, one, spanning, xp.tile(spanning, (n_levels, 1)))
+        table = xp.reshape(self.loop(lambda state: state[0][0] < n_levels, widen, start)[3], (-1,))
+        levels = xp.searchsorted(2 ** self.arange(n_levels), self.arange(n_gaps + 1), side="right") - 1
+        from_left, from_right = levels * n_gaps, levels * n_gaps - 2 ** xp.maximum(levels, 0)
+
+        def between(first: Array, second: Array) -> Array:
+            a, b = places[first], places[second]
+            left, right = xp.minimum(a, b), xp.maximum(a, b)
+            span = right - left
+            return heights[xp.maximum(table[from_left[span] + left], table[from_right[span] + right])]
+
+        return pairs.map_pairs(self, between, n_gaps + 1, 10)
 
     def join_edges(self, first: Array, second: Array) -> tuple[Array, Array]:
         """Merge along the n - 1 edges of a spanning tree, in order.

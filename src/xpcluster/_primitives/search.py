@@ -159,13 +159,21 @@ def bounded_nearest(
     return labels, Bounds(points, frame, centers, labels, upper, lower)
 
 
-def nearest_in_runs(backend: Distances, x: Array, centers: Array) -> Array:
+def centered_columns(backend: Distances, x: Array) -> tuple[Array, Array]:
+    """The (s, n, d) rows less the first, as (s, d, n), and their (s, 1, n) squared lengths."""
+    columns = backend.contiguous((x - x[:, :1, :]).mT)
+    return columns, backend.xp.sum(columns * columns, axis=1, keepdims=True)
+
+
+def nearest_in_runs(
+    backend: Distances, x: Array, centers: Array, origin: Array, columns: Array, row_norms: Array
+) -> Array:
     """The nearest of the (r, k, d) `centers` to each of the (1 or r, n, d) rows, by one batched product."""
     xp, (n_runs, n_centers, n_columns), n_rows = backend.xp, centers.shape, x.shape[1]
-    rows, targets = x - x[:, :1, :], centers - x[:, :1, :]
-    row_norms, norms = xp.vecdot(rows, rows)[:, None, :], xp.vecdot(targets, targets)[..., None]
+    targets = centers - origin
+    norms = xp.vecdot(targets, targets)[..., None]
     # A row's own norm is the same for every center, so it matters only to the error.
-    scores = norms - (2 * targets) @ rows.mT
+    scores = norms - (2 * targets) @ columns
     absolute, relative = backend.product_error(x.dtype, n_columns)
     error = 2 * (absolute + 2 * relative + 2 * rounding(backend, x.dtype, n_columns))
     slack = (
@@ -173,7 +181,10 @@ def nearest_in_runs(backend: Distances, x: Array, centers: Array) -> Array:
         + n_columns * xp.finfo(x.dtype).smallest_normal
     )
     close = xp.astype(scores <= xp.min(scores, axis=1, keepdims=True) + slack, x.dtype)
-    counts = xp.astype(backend.arange(n_centers) ** backend.arange(2)[:, None], x.dtype) @ close
+    # With one close center this is its number plus k; with more it is at least 2 k.
+    tally = xp.reshape(
+        xp.sum(close * xp.astype(backend.arange(n_centers)[:, None] + n_centers, x.dtype), axis=1), (-1,)
+    )
 
     def recheck(unsure: Array, labels: Array) -> Array:
         own_rows = xp.take(xp.reshape(x, (-1, n_columns)), unsure % (x.shape[0] * n_rows), axis=0)
@@ -182,8 +193,8 @@ def nearest_in_runs(backend: Distances, x: Array, centers: Array) -> Array:
         )
         return backend.put(labels, unsure, xp.argmin(squares, axis=1))
 
-    labels = xp.reshape(xp.astype(counts[:, 1, :], backend.index), (-1,))
+    labels = xp.astype(tally, backend.index) - n_centers
     labels = backend.for_rows(
-        xp.reshape(counts[:, 0, :] != 1, (-1,)), recheck, labels, 3 * n_centers * n_columns
+        (labels < 0) | (labels >= n_centers), recheck, labels, 3 * n_centers * n_columns
     )
     return xp.reshape(labels, (n_runs, n_rows))
