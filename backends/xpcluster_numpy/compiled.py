@@ -64,7 +64,7 @@ class NumbaBackend(NumpyBackend):
         return sums.largest_magnitude(x) if contiguous and x.size > 2**14 else super().largest_magnitude(x)
 
     def column_sums(self, x: Array, origin: Array) -> Array:
-        return sums.column_sums(x, origin) if x.flags.c_contiguous else super().column_sums(x, origin)
+        return sums.column_sums(x, origin)
 
     def column_range(self, x: Array) -> Array:
         return sums.column_range(x)

@@ -148,6 +148,7 @@ def _assign_blocks(
     data: np.ndarray,
     start: int,
     stop: int,
+    moving: np.ndarray,
     centers: np.ndarray,
     order: np.ndarray,
     group_size: int,
@@ -164,7 +165,7 @@ def _assign_blocks(
     grow, shrink, above, below = factors[0], factors[1], factors[2], factors[3]
     doubtful, homes, queue, best, places, found = scratch[:6]
     for item in range(start, stop):
-        run, block = divmod(item, n_blocks)
+        run, block = moving[item // n_blocks], item % n_blocks
         x, labels = (
             data[run % data.shape[0], block * size : (block + 1) * size],
             all_labels[run, block * size :],
@@ -299,7 +300,20 @@ def assign(x: np.ndarray, centers: np.ndarray, previous: Assignment | None, marg
     by_rows = _in_lanes_by_rows(centers)
     packed = centers if by_rows else pack_runs(centers, order)
     members, size = np.concatenate([order, order[:, :1].repeat(WIDE_ROWS, axis=1)], axis=1), upper.shape[2]
-    inputs = (packed, members, group_size, group_of, drift, group_drift, factors, labels, upper, lower)
+    moving = np.flatnonzero((centers != before).any(axis=(1, 2)) | (previous is None))
+    inputs = (
+        moving,
+        packed,
+        members,
+        group_size,
+        group_of,
+        drift,
+        group_drift,
+        factors,
+        labels,
+        upper,
+        lower,
+    )
 
     def task(start: int, stop: int) -> None:
         length, wide = size + _PADDING, wide_lanes(dtype)
@@ -315,5 +329,7 @@ def assign(x: np.ndarray, centers: np.ndarray, previous: Assignment | None, marg
         )
         _assigner(by_rows)(x, start, stop, *inputs, scratch)
 
-    threads.run_split(task, n_runs * upper.shape[1], size * (n_centers + lanes) * (n_columns + 16) / 2)
+    threads.run_split(
+        task, moving.shape[0] * upper.shape[1], size * (n_centers + lanes) * (n_columns + 16) / 2
+    )
     return Assignment(labels, bounds._replace(centers=centers))

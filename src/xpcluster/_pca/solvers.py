@@ -53,7 +53,9 @@ def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
         values = data.block(backend, rows)
         return (backend.xp.astype(backend.thin_product(values, vectors).mT @ values, backend.wide),)
 
-    product = backend.sum_rows(block, data.x.shape[0], 2 * data.x.shape[1], 4 * vectors.shape[1])[0]
+    product = backend.sum_rows(block, data.x.shape[0], 2 * data.x.shape[1], max(4 * vectors.shape[1], 1024))[
+        0
+    ]
     return backend.xp.astype(product.mT, data.x.dtype)
 
 

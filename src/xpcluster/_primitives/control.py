@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from xpcluster._typing import Array, ArrayLike, DType, Namespace
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
-Rows = slice
+Rows: TypeAlias = Any  # A slice, or what a compiling backend uses for one.
 BlockFunction = Callable[[Rows], tuple[Array, ...]]
 
 # Reading the free memory costs more than a job this small takes to run.
