@@ -34,9 +34,9 @@ def synchronize(backend, result):
 
 
 def best_time(call, rounds):
-    """The result and the best of `rounds` warm calls. One that takes over 3 s needs no warming."""
+    """The result and the best of `rounds` warm calls. One that takes over 1 s needs no warming."""
     times = []
-    while len(times) <= rounds and sum(times[:1]) < 3:
+    while len(times) <= rounds and sum(times[:1]) < 1:
         result = None
         start = time.perf_counter()
         result = call()

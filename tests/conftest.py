@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,16 @@ def pytest_generate_tests(metafunc):
         libraries = metafunc.config.getoption("libraries").split(",")
         targets = [Target(library, np.dtype(dtype)) for library in libraries for dtype in dtypes]
         metafunc.parametrize("target", targets, ids=str, indirect=True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    """Each JAX program holds memory mappings, and the whole suite's would pass Linux's limit of 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 15_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

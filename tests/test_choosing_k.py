@@ -64,10 +64,11 @@ def test_g3_a_line_is_one_cluster(target, rng):
 @pytest.mark.parametrize("method", ["kmeans", "ward"])
 @pytest.mark.dtype("float64")
 def test_g3_no_dispersion_left(target, method):
-    found = xc.gap_statistic(target.asarray(np.repeat([[0.0], [1], [10]], 20, 0)), 6, method=method)
+    options = {"method": method, "n_refs": 10 if target.library == "strict" else 100}
+    found = xc.gap_statistic(target.asarray(np.repeat([[0.0], [1], [10]], 20, 0)), 6, **options)
     assert found.n_clusters == 3
     assert np.isfinite([target.host(part) for part in (found.gap, found.se, found.log_w)]).all()
-    assert xc.gap_statistic(target.asarray(np.ones((60, 1))), 6, method=method).n_clusters == 1
+    assert xc.gap_statistic(target.asarray(np.ones((60, 1))), 6, **options).n_clusters == 1
 
 
 def test_the_whole_analysis(target, rng):

@@ -188,7 +188,8 @@ def test_results_cross_the_boundary_of_jit(x):
 @pytest.mark.parametrize(
     "name", ["kmeans", "kmedoids", "Tree.cophenetic", "diana", "pca", "smacof", "silhouette"]
 )
-def test_programs_do_not_grow_with_the_rows(name):
+def test_programs_do_not_grow_with_the_rows(name, monkeypatch):
+    monkeypatch.setattr("xpcluster_jax.backend.JaxBackend.free_memory", lambda self: None)  # Nothing is run.
     call = (lambda x: xc.silhouette(x, x[:, 0] > 0)) if name == "silhouette" else CALLS[name]
     with xc.memory_budget(2**18):
         small, large = (
