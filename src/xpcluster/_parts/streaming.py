@@ -125,8 +125,16 @@ class Stream(Source):
             itertools.pairwise(self.bounds), self.results(plan.run_to_host, inputs), strict=True
         ):
             for whole, part in zip(wholes, parts, strict=True):
-                whole[start:stop] = part
+                self._write(whole, start, stop, part)
         return tuple(wholes)
+
+    def _write(self, whole: Any, start: int, stop: int, part: np.ndarray) -> None:
+        def copy(rows: slice) -> None:
+            whole[start + rows.start : start + rows.stop] = part[rows]
+
+        # Fresh pages are slow to touch, so threads share them. Zarr's chunks cannot be shared.
+        n_shares = 4 if isinstance(whole, np.ndarray) and part.nbytes > 2**20 else 1
+        self.worker.run_all(copy, blocks(stop - start, -(-(stop - start) // n_shares)))
 
     def pair_matrix(self, function: Callable[..., Array], left: Parts, right: Parts, out: Any) -> Array:
         worker, columns = self.worker, right.source
