@@ -42,7 +42,13 @@ def read(data: Any, start: int, stop: int) -> np.ndarray:
         start, stop = rows.min(), rows.max() + 1
     check_whole(data)
     try:
-        return np.asarray(getattr(data, "oindex", data)[rows])
+        if isinstance(rows, slice) or not hasattr(data, "chunks"):
+            return np.asarray(getattr(data, "oindex", data)[rows])
+        # Asked for all at once, a store would decode many chunks at once.
+        values, chunk_of = np.empty((len(rows), *data.shape[1:]), data.dtype), rows // data.chunks[0]
+        for chunk in np.unique(chunk_of):
+            values[chunk_of == chunk] = getattr(data, "oindex", data)[rows[chunk_of == chunk]]
+        return values
     except LocatedError:
         raise
     except (RuntimeError, ValueError, OSError, EOFError) as error:
