@@ -2,7 +2,7 @@
 
 import math
 
-from xpcluster._primitives import search
+from xpcluster._primitives import assigning
 from xpcluster._primitives.control import Rows, add_parts
 from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import SQUARES
@@ -24,14 +24,14 @@ class Centers(Distances):
             centers.shape[0] == 1
             and self.sketch_dtype(x.dtype, x.shape[1] * math.prod(centers.shape)) is not None
         ):
-            labels, memory = search.bounded_nearest(self, x[0, ...], centers[0, ...], memory)
+            labels, memory = assigning.bounded_nearest(self, x[0, ...], centers[0, ...], memory)
             return Assignment(labels[None, :], memory)
 
-        columns, norms = memory or search.centered_columns(self, x)
+        columns, norms = memory or assigning.centered_columns(self, x)
 
         def block(rows: Rows) -> tuple[Array]:
             return (
-                search.nearest_in_runs(
+                assigning.nearest_in_runs(
                     self, x[:, rows, :], centers, x[:, :1, :], columns[..., rows], norms[..., rows]
                 ).mT,
             )

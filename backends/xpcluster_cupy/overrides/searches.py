@@ -1,27 +1,19 @@
-"""The primitives that Triton kernels take over. Nothing here depends on CuPy."""
+"""The primitives that search for neighbours and merge clusters."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from xpcluster._primitives.formulas import Formula, Kernel
-from xpcluster._primitives.records import Moments, Nearest, Pairs, Points
+from xpcluster._primitives.records import Nearest, Pairs, Points
 from xpcluster._typing import Array, DType
-from xpcluster_cupy.kernels import distances, matrices, neighbours, screening, sums
+from xpcluster_cupy.kernels import matrices, neighbours, screening
 from xpcluster_cupy.kernels.launching import Launcher
 
 
 @dataclass(frozen=True)
-class KernelBackend(Launcher):
+class Searches(Launcher):
     """Each override hands its arrays to a kernel."""
-
-    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        if y is None:
-            return distances.distances(self, x, x, kernel, unit, distances.MIRRORED)
-        return distances.distances(self, x, y, kernel, unit, distances.FULL)
-
-    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        return distances.distances(self, x, x, kernel, unit, distances.CONDENSED)
 
     def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
         return neighbours.paired_scores(self, queries, rows, candidates, columns)
@@ -46,11 +38,3 @@ class KernelBackend(Launcher):
 
     def merge_rows(self, matrix: Array, sizes: Array, merges: Pairs, formula: Formula, beta: float) -> Array:
         return matrices.merge_rows(self, matrix, sizes, merges, formula, beta)
-
-    def moments(
-        self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
-    ) -> Moments:
-        return sums.moments(self, x, weights, centers, labels, previous)
-
-    def capped_squares(self, x: Array, weights: Array | None, trials: Array, caps: Array) -> Array:
-        return sums.capped_squares(self, x, weights, trials, caps)
