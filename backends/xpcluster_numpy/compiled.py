@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 import numpy as np
 
 from xpcluster._primitives import search
 from xpcluster._primitives.control import State
-from xpcluster._primitives.formulas import SQUARES, Formula, Kernel
+from xpcluster._primitives.formulas import Formula, Kernel, Rule
+from xpcluster._primitives.merging import Clusters, Step
 from xpcluster._primitives.records import (
     Assignment,
+    Ledger,
     Moments,
     Nearest,
-    Neighbours,
     Pairs,
     Points,
     Served,
+    Shortlist,
     Standardizer,
 )
 from xpcluster._typing import Array, DType
@@ -30,6 +32,7 @@ from xpcluster_numpy.kernels import (
     neighbours,
     products,
     simd,
+    steps,
     stress,
     sums,
     triangles,
@@ -45,6 +48,9 @@ _join_edges = compiled(union_find.join_edges, allocates=True)
 @dataclass(frozen=True)
 class NumbaBackend(NumpyBackend):
     """Each override hands its arrays to a kernel."""
+
+    shortlist_length: ClassVar[int] = 8
+    columns_for_means: ClassVar[int] = 8
 
     def describe(self) -> str:
         width = f"{8 * simd.REGISTER_BYTES}-bit SIMD"
@@ -153,21 +159,19 @@ class NumbaBackend(NumpyBackend):
         eps, share = float(np.finfo(dtype).eps), 2.0**-14
         return 8 * eps * eps * (1 + 1 / share), 2 * share + search.rounding(self, dtype, n_columns)
 
-    def screen(self, queries: Points, rows: Array, candidates: Points) -> Nearest:
+    def screen(self, queries: Points, rows: Array, candidates: Points, count: int) -> Shortlist:
         sketches = (points._replace(anchors=points.sketch, offsets=None) for points in (queries, candidates))
-        return neighbours.two_nearest(next(sketches), rows, next(sketches), SQUARES)
+        return neighbours.shortlist(next(sketches), rows, next(sketches), count)
 
     def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
         return matrices.row_minima(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), groups)
 
-    def closest(self, matrix: Array, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
-        return matrices.closest(np.ascontiguousarray(matrix), near, groups), near
-
-    def offer_neighbour(
-        self, near: Neighbours, to_new: Array, keep: Array, gone: Array, groups: Array
-    ) -> Neighbours:
-        matrices.offer_neighbour(to_new, *near, keep[0], gone[0], groups)
-        return near
+    def run_steps(
+        self, step: Step, clusters: Clusters, ledger: Ledger, start: Array, stop: Array, rule: Rule
+    ) -> tuple[Clusters, Ledger]:
+        if isinstance(clusters, Points) and clusters.anchors.shape[1] > steps.MOST_COLUMNS:
+            return super().run_steps(step, clusters, ledger, start, stop, rule)
+        return steps.run_steps(step, clusters, ledger, int(start), int(stop), rule)
 
     def merge_footprint(self, n_columns: int) -> int:
         return 1

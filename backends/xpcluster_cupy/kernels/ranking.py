@@ -102,6 +102,13 @@ def _join_shares(
     store_share(found, places, n_queries, index, best, second)
 
 
+def plan_shares(backend: Launcher, shape: tuple[int, int], tile: tuple[int, int]) -> tuple[Grid, int]:
+    """The grid, and the candidates in one share. `shape` and `tile` count queries, then candidates."""
+    n_tiles = count_tiles(shape[0], tile[0])
+    share_size = count_tiles(shape[1], backend.shares_to_fill(n_tiles) * tile[1]) * tile[1]
+    return (n_tiles, count_tiles(shape[1], share_size)), share_size
+
+
 def search_in_shares(
     backend: Launcher,
     launch: Callable[[Grid, Nearest, int], None],
@@ -109,16 +116,15 @@ def search_in_shares(
     tile: tuple[int, int],
     dtype: DType,
 ) -> Nearest:
-    """Run ``launch(grid, found, share_size)``. `shape` and `tile` count queries, then candidates."""
-    (n_queries, n_candidates), n_tiles = shape, count_tiles(shape[0], tile[0])
-    share_size = count_tiles(n_candidates, backend.shares_to_fill(n_tiles) * tile[1]) * tile[1]
-    n_shares = count_tiles(n_candidates, share_size)
+    """Run ``launch(grid, found, share_size)`` as `plan_shares` says, and join the shares."""
+    grid, share_size = plan_shares(backend, shape, tile)
+    n_queries, n_shares = shape[0], grid[1]
 
     def room(size: int) -> Nearest:
         return Nearest(*(backend.empty(size, kind) for kind in (backend.index, dtype, dtype)))
 
     shares = room(n_shares * n_queries)
-    launch((n_tiles, n_shares), shares, share_size)
+    launch(grid, shares, share_size)
     if n_shares == 1:
         return shares
     found, grid = room(n_queries), (count_tiles(n_queries, _JOIN_TILE),)

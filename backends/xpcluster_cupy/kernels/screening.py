@@ -1,30 +1,35 @@
-"""The screen: a float16 product on tensor cores that keeps the best two and never writes the matrix."""
+"""The screen: a float16 product on tensor cores that lists the best candidates and never writes the matrix.
+
+Candidates are dealt to lanes, and lanes are compared only after the loop. If two of a query's best fall in
+one lane, the second is not listed and lowers the bound instead.
+"""
+
+import sys
+from typing import NamedTuple
 
 import numpy as np
 import triton
 import triton.language as tl
 
 from xpcluster._primitives.formulas import cluster_score
-from xpcluster._primitives.records import Nearest, Points
+from xpcluster._primitives.records import Points, Shortlist
 from xpcluster._typing import Array
-from xpcluster_cupy.kernels.compiling import on_tiles
-from xpcluster_cupy.kernels.launching import Grid, Launcher, kernel, tile_depth
-from xpcluster_cupy.kernels.ranking import (
-    keep_best_two,
-    load_terms,
-    none_found,
-    own_share,
-    scores_of,
-    search_in_shares,
-    store_share,
-    terms_of,
-)
+from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
+from xpcluster_cupy.kernels.ranking import load_terms, own_share, plan_shares, terms_of
+from xpcluster_cupy.kernels.sources import over_kernels
 
 # With these a program stays within the 99 KiB of shared memory that sm_86 and sm_89 allow.
 _TILE = (128, 64)
 _MOST_RESIDENT_COLUMNS = 128
 _DEPTH = 64
 _STAGES = 3
+_JOIN_TILE = (4, 256)
+
+
+class _Lists(NamedTuple):
+    index: Array  # type: ignore[assignment]
+    score: Array
+    beyond: Array
 
 
 def screen_error(n_columns: int) -> tuple[float, float]:
@@ -34,7 +39,7 @@ def screen_error(n_columns: int) -> tuple[float, float]:
 
     Rounding to float16 moves a point by at most u = 2^-11 of its sketch's length. So D >= S - e, where
     e^2 <= 2 u^2 N. A further 1/16 of that covers the centering in the input's type and, with the absolute
-    slack of `search.nearest`, subnormal coordinates. As 2 e S <= t S^2 + e^2 / t for any t in (0, 1),
+    slack of `search.shortlist`, subnormal coordinates. As 2 e S <= t S^2 + e^2 / t for any t in (0, 1),
     D^2 >= (1 - t) (S^2 - e^2 / t). The t below is the best where S^2 = N / 8.
 
     Products of float16 numbers are exact in float32, but tensor cores truncate as they align and add them.
@@ -46,6 +51,13 @@ def screen_error(n_columns: int) -> tuple[float, float]:
 
 
 @triton.jit
+def divide_roughly(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Within 8 ulps for b > 0, in three instructions. Triton's own quotient takes twice as many."""
+    root = tl.rsqrt(b)
+    return a * root * root
+
+
+@triton.jit
 def _load_sketch(
     sketch: tl.tensor, rows: tl.tensor, start: tl.tensor, n_columns: tl.tensor, DEPTH: tl.constexpr
 ) -> tl.tensor:
@@ -53,24 +65,71 @@ def _load_sketch(
     return tl.load(sketch + rows.to(tl.int64)[:, None] * n_columns + columns, columns < n_columns, 0.0)
 
 
-@kernel("sketch", "candidate_sketch", "n_columns")
+@triton.jit
+def _no_lanes(QUERIES: tl.constexpr, LANES: tl.constexpr) -> tl.tuple:
+    lowest = tl.full((QUERIES, LANES), float("inf"), tl.float32)
+    return lowest, tl.full((QUERIES, LANES), 0, tl.int32), lowest
+
+
+@triton.jit
+def _take_in(
+    lowest: tl.tensor, tags: tl.tensor, beyond: tl.tensor, scores: tl.tensor, tag: tl.tensor
+) -> tl.tuple:
+    """Each lane keeps its lowest score and the `tag` of that. `beyond` is the lowest that it let go."""
+    beyond = tl.minimum(beyond, tl.maximum(lowest, scores))
+    return tl.minimum(lowest, scores), tl.where(scores < lowest, tag, tags), beyond
+
+
+@triton.jit
+def _store_lists(
+    found: tl.tuple, slots: tl.tensor, present: tl.tensor, lowest: tl.tensor, index: tl.tensor,
+    beyond: tl.tensor, count: tl.tensor,
+) -> None:  # fmt: skip
+    """List the `count` lowest lanes of each query. A lane that took nothing lists candidate 0."""
+    lanes, slots = tl.arange(0, lowest.shape[1])[None, :], slots.to(tl.int64)
+    for place in range(count):
+        best = tl.min(lowest, 1)
+        chosen = lanes == tl.min(tl.where(lowest == best[:, None], lanes, lowest.shape[1]), 1)[:, None]
+        listed = tl.max(tl.where(chosen & (lowest < float("inf")), index, 0), 1)
+        tl.store(found.index + slots * count + place, listed, present)
+        tl.store(found.score + slots * count + place, best, present)
+        lowest = tl.where(chosen, float("inf"), lowest)
+    tl.store(found.beyond + slots, tl.min(tl.minimum(beyond, lowest), 1), present)
+
+
+@kernel()
+def _pack_terms(
+    packed: tl.tensor, norms: tl.tensor, terms: tl.tuple, n_candidates: tl.tensor, CANDIDATES: tl.constexpr
+) -> None:
+    """Three full, aligned rows for each tile, so that the screen's loop reads them with no mask."""
+    lanes = tl.arange(0, CANDIDATES)
+    others, tile = tl.program_id(0) * CANDIDATES + lanes, packed + tl.program_id(0) * (3 * CANDIDATES) + lanes
+    spreads, dampings, groups = load_terms(terms, others, others < n_candidates)
+    spreads += tl.load(norms + others, others < n_candidates, 0.0)
+    tl.store(tile, tl.where(groups < 0, float("inf"), spreads).to(tl.int32, bitcast=True))
+    tl.store(tile + CANDIDATES, dampings.to(tl.int32, bitcast=True))
+    tl.store(tile + 2 * CANDIDATES, groups)
+
+
+@kernel("sketch", "candidate_sketch", "packed", "n_columns")
 def _screen(
     found: tl.tuple, rows: tl.tensor, sketch: tl.tensor, norms: tl.tensor, terms: tl.tuple,
-    candidate_sketch: tl.tensor, candidate_norms: tl.tensor, candidate_terms: tl.tuple,
+    candidate_sketch: tl.tensor, packed: tl.tensor,
     n_queries: tl.tensor, n_candidates: tl.tensor, share_size: tl.tensor, n_columns: tl.tensor,
-    QUERIES: tl.constexpr, CANDIDATES: tl.constexpr, DEPTH: tl.constexpr, RESIDENT: tl.constexpr,
-    SCORE: tl.constexpr,
+    count: tl.tensor, QUERIES: tl.constexpr, CANDIDATES: tl.constexpr, DEPTH: tl.constexpr,
+    RESIDENT: tl.constexpr, SCORE: tl.constexpr,
 ) -> None:  # fmt: skip
     places = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)
-    own = tl.load(rows + places, places < n_queries, 0)
-    query, own_norms = load_terms(terms, own[:, None], places[:, None] < n_queries), tl.load(norms + own)
+    present = places < n_queries
+    own = tl.load(rows + places, present, 0)
+    spread, damping, group = load_terms(terms, own[:, None], present[:, None])
+    spread += tl.load(norms + own[:, None])
     if RESIDENT:
         whole = _load_sketch(sketch, own, 0, n_columns, DEPTH)
-    index, best, second = none_found(QUERIES, tl.float32)
+    lowest, starts, beyond = _no_lanes(QUERIES, CANDIDATES)
     first, last = own_share(share_size, n_candidates)
     for start in range(first, last, CANDIDATES):
-        others = start + tl.arange(0, CANDIDATES)
-        readable = tl.minimum(others, last - 1)
+        readable = tl.minimum(start + tl.arange(0, CANDIDATES), last - 1)
         if RESIDENT:
             products = tl.dot(whole, tl.trans(_load_sketch(candidate_sketch, readable, 0, n_columns, DEPTH)))
         else:
@@ -79,26 +138,68 @@ def _screen(
                 left = _load_sketch(sketch, own, column, n_columns, DEPTH)
                 right = _load_sketch(candidate_sketch, readable, column, n_columns, DEPTH)
                 products = tl.dot(left, tl.trans(right), products)
-        squares = own_norms[:, None] + tl.load(candidate_norms + readable)[None, :] - 2.0 * products
-        candidate = load_terms(candidate_terms, others[None, :], others[None, :] < last)
-        scores = scores_of(squares, query, candidate, SCORE)
-        index, best, second = keep_best_two(index, best, second, scores, start, 1)
-    store_share(found, places, n_queries, index, best, second)
+        tile = (
+            packed
+            + tl.cast(start // CANDIDATES, tl.int64) * (3 * CANDIDATES)
+            + tl.arange(0, CANDIDATES)[None, :]
+        )
+        spreads = spread + tl.load(tile).to(tl.float32, bitcast=True)
+        dampings = damping + tl.load(tile + CANDIDATES).to(tl.float32, bitcast=True)
+        scores = SCORE(-2.0 * products, spreads, dampings)
+        scores = tl.where(group == tl.load(tile + 2 * CANDIDATES), float("inf"), scores)
+        lowest, starts, beyond = _take_in(lowest, starts, beyond, scores, start)
+    index = starts + tl.arange(0, CANDIDATES)[None, :]
+    _store_lists(found, places * tl.num_programs(1) + tl.program_id(1), present, lowest, index, beyond, count)
 
 
-def screen(backend: Launcher, queries: Points, rows: Array, candidates: Points) -> Nearest:
-    n_candidates, n_columns = candidates.anchors.shape
+@kernel()
+def _join_lists(
+    found: tl.tuple, shares: tl.tuple, n_queries: tl.tensor, n_shares: tl.tensor, count: tl.tensor,
+    QUERIES: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
+    places = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)
+    present, own = places < n_queries, places.to(tl.int64)[:, None] * n_shares
+    lowest, index, beyond = _no_lanes(QUERIES, LANES)
+    for start in range(0, n_shares * count, LANES):
+        entries = start + tl.arange(0, LANES)[None, :]
+        wanted = present[:, None] & (entries < n_shares * count)
+        scores = tl.load(shares.score + own * count + entries, wanted, float("inf"))
+        listed = tl.load(shares.index + own * count + entries, wanted, 0).to(tl.int32)
+        lowest, index, beyond = _take_in(lowest, index, beyond, scores, listed)
+        bounds = tl.load(shares.beyond + own + entries // count, wanted, float("inf"))
+        beyond = tl.minimum(beyond, bounds)
+    _store_lists(found, places, present, lowest, index, beyond, count)
+
+
+def screen(backend: Launcher, queries: Points, rows: Array, candidates: Points, count: int) -> Shortlist:
+    (n_candidates, n_columns), n_queries = candidates.anchors.shape, rows.shape[0]
     # A short query is read once and kept, while the candidates stream past.
     resident = n_columns <= _MOST_RESIDENT_COLUMNS
     depth = tile_depth(n_columns, _MOST_RESIDENT_COLUMNS if resident else _DEPTH)
+    grid, share_size = plan_shares(backend, (n_queries, n_candidates), _TILE)
 
-    def launch(grid: Grid, found: Nearest, share_size: int) -> None:
+    def room(n_lists: int) -> _Lists:
+        index, score = (backend.empty((n_lists, count), kind) for kind in (backend.index, np.float32))
+        return _Lists(index, score, backend.empty(n_lists, np.float32))
+
+    packed = backend.empty((count_tiles(n_candidates, _TILE[1]), 3, _TILE[1]), np.int32)
+    backend.launch(
+        _pack_terms, packed.shape[:1], packed, candidates.norms, terms_of(candidates), n_candidates,
+        CANDIDATES=_TILE[1],
+    )  # fmt: skip
+    found = shares = room(n_queries * grid[1])
+    backend.launch(
+        _screen, grid, shares, rows, queries.sketch, queries.norms, terms_of(queries),
+        candidates.sketch, packed,
+        n_queries, n_candidates, share_size, n_columns, count,
+        QUERIES=_TILE[0], CANDIDATES=_TILE[1], DEPTH=depth, RESIDENT=resident,
+        SCORE=over_kernels(cluster_score, sys.modules[__name__], "divide_roughly"),
+        num_warps=8, num_stages=_STAGES, enable_reflect_ftz=True,
+    )  # fmt: skip
+    if grid[1] > 1:
+        found = room(n_queries)
         backend.launch(
-            _screen, grid, found, rows, queries.sketch, queries.norms, terms_of(queries),
-            candidates.sketch, candidates.norms, terms_of(candidates),
-            rows.shape[0], n_candidates, share_size, n_columns,
-            QUERIES=_TILE[0], CANDIDATES=_TILE[1], DEPTH=depth, RESIDENT=resident,
-            SCORE=on_tiles(cluster_score, rough_quotients=True), num_warps=8, num_stages=_STAGES,
+            _join_lists, (count_tiles(n_queries, _JOIN_TILE[0]),), found, shares, n_queries, grid[1], count,
+            QUERIES=_JOIN_TILE[0], LANES=_JOIN_TILE[1],
         )  # fmt: skip
-
-    return search_in_shares(backend, launch, (rows.shape[0], n_candidates), _TILE, np.float32)
+    return Shortlist(found.index, found.beyond)

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpcluster._primitives import formulas
 from xpcluster._primitives.formulas import Formula
-from xpcluster._primitives.records import Neighbours, Pairs
+from xpcluster._primitives.records import Pairs
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import compiled, kernel, unsigned
 from xpcluster_numpy.kernels.simd import REGISTER_BYTES, Emitter, Lanes, Memory, simd
@@ -21,7 +21,7 @@ _AHEAD = 48
 
 
 @simd("int", "float")
-def _minimum(xp: Emitter, row: Memory, own: Lanes, groups: Memory) -> tuple[Lanes, Lanes]:
+def lowest_allowed(xp: Emitter, row: Memory, own: Lanes, groups: Memory) -> tuple[Lanes, Lanes]:
     """The first lowest value outside the group `own` and the negative groups, and its place."""
 
     def scan(count: int, start: Any, stop: Lanes) -> tuple[Lanes, Lanes]:
@@ -46,7 +46,7 @@ def _row_minima(
     matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray, columns: np.ndarray, values: np.ndarray
 ) -> None:
     for i in range(rows.shape[0]):
-        columns[i], values[i] = _minimum(matrix[rows[i]], groups[rows[i]], groups)
+        columns[i], values[i] = lowest_allowed(matrix[rows[i]], groups[rows[i]], groups)
 
 
 def row_minima(matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,51 +59,12 @@ def row_minima(matrix: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> tupl
     return columns, values
 
 
-@kernel()
-def _closest(
-    matrix: np.ndarray, index: np.ndarray, distance: np.ndarray, stale: np.ndarray, groups: np.ndarray
-) -> int:
-    row = _minimum(distance, -1, groups)[0]
-    while stale[row]:
-        index[row], distance[row] = _minimum(matrix[row], groups[row], groups)
-        stale[row] = False
-        row = _minimum(distance, -1, groups)[0]
-    return int(row)
-
-
-def closest(matrix: np.ndarray, near: Neighbours, groups: np.ndarray) -> np.ndarray:
-    return np.array([_closest(matrix, *near, groups)])
-
-
-@kernel()
-def offer_neighbour(
-    to_new: np.ndarray,
-    index: np.ndarray,
-    distance: np.ndarray,
-    stale: np.ndarray,
-    keep: int,
-    gone: int,
-    groups: np.ndarray,
-) -> None:
-    for i in range(groups.shape[0]):
-        new, old, neighbour, live = to_new[i], distance[i], index[i], groups[i] >= 0
-        lost = stale[i] | (neighbour == keep) | (neighbour == gone)
-        closer = ((new < old) | ((new == old) & (lost | (keep < neighbour)))) & live
-        index[i], distance[i], stale[i] = (
-            keep if closer else neighbour,
-            new if closer else old,
-            lost & live & (not closer),
-        )
-    index[keep], distance[keep] = _minimum(to_new, keep, groups)
-    stale[keep] = False
-
-
 @functools.cache
-def _scalar(formula: Formula) -> Any:
+def on_scalars(formula: Formula) -> Any:
     return simd("float")(lambda xp, *numbers: (formula(xp, *numbers),))
 
 
-_merged_distance = _scalar(formulas.average)
+_formula = on_scalars(formulas.average)
 
 
 def _merge(
@@ -125,22 +86,18 @@ def _merge(
         if pair >= 0:
             others, height, other_size = matrix[gone[pair]], heights[pair], sizes[gone[pair]]
             for j in range(values.shape[0]):
-                values[j] = _merged_distance(values[j], others[j], height, size, other_size, sizes[j], beta)[
-                    0
-                ]
+                (values[j],) = _formula(values[j], others[j], height, size, other_size, sizes[j], beta)
             size += other_size
         for pair in range(keep.shape[0]):
             a, b = unsigned(keep[pair]), unsigned(gone[pair])
-            values[a] = _merged_distance(values[a], values[b], heights[pair], sizes[a], sizes[b], size, beta)[
-                0
-            ]
+            (values[a],) = _formula(values[a], values[b], heights[pair], sizes[a], sizes[b], size, beta)
 
 
-def _merge_one(matrix: np.ndarray, sizes: np.ndarray, a: int, b: int, height: float, beta: float) -> None:
+def merge_one(matrix: np.ndarray, sizes: np.ndarray, a: int, b: int, height: float, beta: float) -> None:
     """One pair: its new row is copied down its column, which spares reading two columns."""
     values, others, size, other_size = matrix[a], matrix[b], sizes[a], sizes[b]
     for j in range(values.shape[0]):
-        values[j] = _merged_distance(values[j], others[j], height, size, other_size, sizes[j], beta)[0]
+        (values[j],) = _formula(values[j], others[j], height, size, other_size, sizes[j], beta)
     for j in range(values.shape[0]):
         if j + _AHEAD < values.shape[0] and sizes[j + _AHEAD] > 0:
             prefetch(matrix, j + _AHEAD, a, a + 1)
@@ -149,8 +106,8 @@ def _merge_one(matrix: np.ndarray, sizes: np.ndarray, a: int, b: int, height: fl
 
 
 @functools.cache
-def _merger(function: Any, formula: Formula) -> Any:
-    return compiled(function, formula.__name__, _merged_distance=_scalar(formula))
+def merger(function: Any, formula: Formula) -> Any:
+    return compiled(function, formula.__name__, _formula=on_scalars(formula))
 
 
 def merge_rows(
@@ -159,9 +116,9 @@ def merge_rows(
     keep, gone, heights = merges
     n_rows, beta = matrix.shape[0], matrix.dtype.type(beta)
     if keep.shape[0] == 1:
-        _merger(_merge_one, formula)(matrix, sizes, keep[0], gone[0], heights[0], beta)
+        merger(merge_one, formula)(matrix, sizes, keep[0], gone[0], heights[0], beta)
         return matrix
-    roles, merge = np.full(n_rows, -1), _merger(_merge, formula)
+    roles, merge = np.full(n_rows, -1), merger(_merge, formula)
     roles[keep], roles[gone] = np.arange(keep.shape[0]), -2
 
     def task(start: int, stop: int) -> None:

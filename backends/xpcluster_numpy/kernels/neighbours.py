@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.formulas import Kernel, cluster_score
-from xpcluster._primitives.records import Nearest, Points
+from xpcluster._primitives.formulas import SQUARES, Kernel, cluster_score
+from xpcluster._primitives.records import Nearest, Points, Shortlist
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.boxes import LEAST_SPREAD, MOST_DAMPING, Boxes, draw, sort_by_leaf
 from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen, kernel, unsigned
@@ -26,14 +26,15 @@ from xpcluster_numpy.kernels.tiles import (
     wide_tile,
 )
 
-# The rows of a panel's state.
-_SPREAD, _DAMPING, _BEST, _SECOND = range(4)
+# The rows of a panel's state. Its lowest scores follow `_BEST`, rising; all but the last have an index.
+_SPREAD, _DAMPING, _BEST = range(3)
 _GROUP, _INDEX = range(2)
 
 
-def _keeper(n_bytes: int) -> Any:
+@functools.cache
+def _keeper(n_bytes: int, n_kept: int) -> Any:
     @simd()
-    def keep_two(
+    def keep_lowest(
         xp: Emitter,
         tile: Memory,
         i: Lanes,
@@ -45,27 +46,31 @@ def _keeper(n_bytes: int) -> Any:
         ints: Memory,
     ) -> None:
         count = n_bytes // tile.itemsize
-        own_spread, own_damping, best, second = (floats.load((row, 0), count) for row in range(4))
+        own_spread, own_damping, last = (floats.load((row, 0), count) for row in (0, 1, _BEST + n_kept))
         score = cluster_score(xp, tile.load((i, 0), count), own_spread + spread, own_damping + damping)
         score = xp.where(ints.load((_GROUP, 0), count) == group, math.inf, score)
 
-        def keep() -> None:
-            indices = ints.load((_INDEX, 0), count)
-            ints[_INDEX, 0] = xp.where(
-                (score > best) | ((score == best) & (indices <= index)), indices, index
-            )
-            floats[_SECOND, 0] = xp.minimum(second, xp.maximum(best, score))
-            floats[_BEST, 0] = xp.minimum(score, best)
+        def insert(score: Lanes, index: Lanes) -> None:
+            for place in range(n_kept):
+                held, held_index = (
+                    floats.load((_BEST + place, 0), count),
+                    ints.load((_INDEX + place, 0), count),
+                )
+                stays = (score > held) | ((score == held) & (held_index <= index))
+                floats[_BEST + place, 0], score = xp.minimum(score, held), xp.maximum(held, score)
+                ints[_INDEX + place, 0] = xp.where(stays, held_index, index)
+                index = xp.where(stays, xp.full(count, index, ints), held_index)
+            floats[_BEST + n_kept, 0] = xp.minimum(last, score)
 
         if n_bytes == NARROW_BYTES:  # Within a leaf, most candidates improve some lane.
-            return keep()
-        with xp.when(xp.any(score < second)):
-            return keep()
+            return insert(score, index)
+        with xp.when(xp.any(score < last)):
+            return insert(score, index)
 
-    return keep_two
+    return keep_lowest
 
 
-_keep_wide, _keep_narrow = _keeper(WIDE_BYTES), _keeper(NARROW_BYTES)
+_keep_wide, _keep_narrow = _keeper(WIDE_BYTES, 1), _keeper(NARROW_BYTES, 1)
 
 
 @simd("float")
@@ -208,8 +213,9 @@ def _scan(
 
 
 @functools.cache
-def _scanner(distance: Kernel) -> Any:
-    return compiled(_scan, distance.name, wide_tile=tile_of(distance))
+def _scanner(distance: Kernel, n_kept: int) -> Any:
+    variant = f"{distance.name}_{n_kept}"
+    return compiled(_scan, variant, wide_tile=tile_of(distance), _keep_wide=_keeper(WIDE_BYTES, n_kept))
 
 
 def _arrays(points: Points) -> tuple[Any, ...]:
@@ -226,11 +232,11 @@ def _arrays(points: Points) -> tuple[Any, ...]:
 class _Queries:
     """Queries in panels of `lanes`, and their best candidates so far."""
 
-    def __init__(self, points: Points, rows: np.ndarray, lanes: int) -> None:
+    def __init__(self, points: Points, rows: np.ndarray, lanes: int, n_kept: int = 1) -> None:
         self.points, self.n_rows = points, rows.shape[0]
         self.rows = np.concatenate([rows, np.full(-self.n_rows % lanes, rows[-1])]).reshape(-1, lanes)
-        self.floats = aligned((self.rows.shape[0], 4, lanes), points.anchors.dtype)
-        self.ints = aligned((self.rows.shape[0], 2, lanes), np.int32)
+        self.floats = aligned((self.rows.shape[0], _BEST + n_kept + 1, lanes), points.anchors.dtype)
+        self.ints = aligned((self.rows.shape[0], _INDEX + n_kept, lanes), np.int32)
 
     def start(self, start: int, stop: int) -> tuple[Any, ...]:
         """The packed anchors and offsets, and the state, of some panels."""
@@ -245,7 +251,7 @@ class _Queries:
             points.damping[rows],
             np.inf,
         )
-        ints[:, _GROUP], ints[:, _INDEX] = points.groups[rows], 0
+        ints[:, _GROUP], ints[:, _INDEX:] = points.groups[rows], 0
 
         def packed(values: np.ndarray) -> np.ndarray:
             panels = aligned((stop - start, values.shape[1], rows.shape[1]), values.dtype)
@@ -260,14 +266,28 @@ class _Queries:
         )
 
     def found(self) -> Nearest:
-        parts = (self.ints[:, _INDEX].astype(np.intp), self.floats[:, _BEST], self.floats[:, _SECOND])
+        parts = (self.ints[:, _INDEX].astype(np.intp), self.floats[:, _BEST], self.floats[:, -1])
         return Nearest(*(part.reshape(-1)[: self.n_rows] for part in parts))
+
+    def listed(self) -> Shortlist:
+        index = self.ints[:, _INDEX:].mT.astype(np.intp, order="C").reshape(self.rows.size, -1)
+        return Shortlist(index[: self.n_rows], self.floats[:, -1].reshape(-1)[: self.n_rows])
 
 
 def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance: Kernel) -> Nearest:
+    return _scan_all(queries, rows, candidates, distance, 1).found()
+
+
+def shortlist(queries: Points, rows: np.ndarray, candidates: Points, count: int) -> Shortlist:
+    return _scan_all(queries, rows, candidates, SQUARES, count).listed()
+
+
+def _scan_all(
+    queries: Points, rows: np.ndarray, candidates: Points, distance: Kernel, n_kept: int
+) -> _Queries:
     dtype, n_columns = queries.anchors.dtype, queries.anchors.shape[1]
-    lanes, scan, scanned = wide_lanes(dtype), _scanner(replace(distance, p=0.0)), _arrays(candidates)
-    live, state = np.flatnonzero(candidates.groups >= 0), _Queries(queries, rows, lanes)
+    lanes, scan, scanned = wide_lanes(dtype), _scanner(replace(distance, p=0.0), n_kept), _arrays(candidates)
+    live, state = np.flatnonzero(candidates.groups >= 0), _Queries(queries, rows, lanes, n_kept)
     n_live, live = live.shape[0], np.concatenate([live, np.zeros(WIDE_ROWS, np.intp)])
 
     def task(start: int, stop: int) -> None:
@@ -276,7 +296,7 @@ def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance:
         )
 
     threads.run_split(task, state.rows.shape[0], lanes * n_live * (n_columns + 8))
-    return state.found()
+    return state
 
 
 def two_nearest_by_tree(points: Points, rows: np.ndarray, margin: float) -> Nearest:

@@ -69,13 +69,7 @@ def linkage(
 
 def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
     x, n_rows, metric = source
-    # A matrix that is tiny, or no larger than the rows, is the faster store.
-    matrix_is_cheap = n_rows**2 <= max(min(_SMALL_MATRIX, backend.budget // 64), 2 * n_rows * x.shape[-1])
-    if (
-        metric is not None
-        and not matrix_is_cheap
-        and (method.formula is None or metric.name in method.from_means)
-    ):
+    if metric is not None and _rows_suffice(backend, x, metric, method):
         backend.require(
             3 * x.shape[0] * x.shape[1] * backend.itemsize(x.dtype),
             f"A tree of {n_rows:,} rows",
@@ -98,6 +92,16 @@ def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
     else:
         heights = backend.with_gradient(heights, _replayed, source.values, *ends, method=method, **static)
     return Tree(merges, heights, sizes, method.name, *source.settings)
+
+
+def _rows_suffice(backend: Backend, x: Array, metric: Metric, method: Method) -> bool:
+    """Whether the method can do without a matrix, and is faster so."""
+    n_rows, n_columns = x.shape
+    if n_rows**2 <= max(min(_SMALL_MATRIX, backend.budget // 64), 2 * n_rows * n_columns):
+        return False
+    if method.formula is None:
+        return True
+    return metric.name in method.from_means and (method.in_rounds or n_columns <= backend.columns_for_means)
 
 
 @staged
@@ -155,11 +159,9 @@ def _replayed(
         points = search.plain_points(backend, rows, backend.arange(n_rows))._replace(
             offsets=backend.xp.zeros_like(rows)
         )
-        return _from_squares(
-            backend, replay(backend, MeansStore(points, None), keep, gone, sizes, method), metric
-        )
+        return _from_squares(backend, replay(backend, points, keep, gone, sizes, method), metric)
     matrix = gradients.square(backend, x, sizes[0], n_rows=n_rows, metric=metric, power=1 + method.squared)
-    heights = replay(backend, MatrixStore(matrix), keep, gone, sizes, method)
+    heights = replay(backend, matrix, keep, gone, sizes, method)
     return backend.xp.sqrt(heights) if method.squared else heights
 
 

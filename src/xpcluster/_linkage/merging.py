@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from xpcluster._linkage.methods import Method
-from xpcluster._linkage.stores import Edges, Store
+from xpcluster._linkage.stores import Edges, MeansStore, Store
 from xpcluster._primitives import Backend
-from xpcluster._primitives.records import Neighbours, Pairs
+from xpcluster._primitives.formulas import Rule
+from xpcluster._primitives.merging import Clusters
+from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
 from xpcluster._progress import report
 from xpcluster._typing import Array
 
@@ -14,23 +16,24 @@ from xpcluster._typing import Array
 _SEARCHES_PER_MERGE = 24
 _STEP_SHARE = 8
 _FEWEST_SLOTS = 128
+# A backend may run this many steps with no pause for progress or Ctrl-C.
+_STEPS_AT_ONCE = 256
 
 
 class Forest(NamedTuple):
-    """Clusters in slots. A merge keeps the lower slot; the other then holds the record of that merge."""
-
     store: Store
-    near: Neighbours
-    """For a dead slot, the slot it joined."""
-    sizes: Array
-    groups: Array
-    """The slot's own number while it lives, then -1."""
-    height: Array
-    """Of the slot's last merge."""
-    time: Array
-    """When the slot died."""
-    clock: Array
+    ledger: Ledger
     n_live: Array
+
+
+def merge_closest(
+    backend: Backend, clusters: Clusters, ledger: Ledger, time: Array, rule: Rule
+) -> tuple[Clusters, Ledger]:
+    """One `Step`. Backends compile this source."""
+    merges, ledger = backend.closest(clusters, ledger)
+    clusters = backend.merge_clusters(clusters, ledger.sizes, merges, rule)
+    ledger = backend.record_merges(ledger, merges, time, rule)
+    return clusters, backend.offer_neighbour(clusters, ledger, merges)
 
 
 class _Driver(NamedTuple):
@@ -38,102 +41,94 @@ class _Driver(NamedTuple):
     method: Method
     n_rows: int
 
-    def search_stale(self, forest: Forest) -> Neighbours:
-        backend = self.backend
+    def search_stale(self, forest: Forest) -> Forest:
+        backend, (store, ledger, _) = self.backend, forest
 
         def search(rows: Array, near: Neighbours) -> Neighbours:
-            return backend.set_neighbours(near, rows, *forest.store.nearest(backend, rows, forest.groups))
+            return backend.set_neighbours(near, rows, *store.nearest(backend, rows, ledger.groups))
 
-        return backend.for_rows(forest.near.stale, search, forest.near, 8)
+        near = ledger.near
+        if isinstance(store, MeansStore) and store.lists is not None:
+            means = store
 
-    def merge(self, forest: Forest, merges: Pairs) -> Forest:
-        """Merge the pairs and record it. The neighbours of the other clusters are left to the caller."""
-        backend, (store, near, sizes, groups, height, time, clock, n_live) = self.backend, forest
-        xp, put, (keep, gone, heights) = backend.xp, backend.put, merges
-        store = store.merge(backend, merges, sizes, self.method)
-        if self.method.rising:  # Rounding must not put a parent below its child.
-            heights = xp.maximum(heights, xp.maximum(height[keep], height[gone]))
-            height = put(height, keep, heights)
-        sizes = put(put(sizes, keep, sizes[keep] + sizes[gone]), gone, 0)
-        near = Neighbours(
-            put(near.index, gone, keep), put(near.distance, gone, xp.inf), put(near.stale, gone, False)
-        )
-        return Forest(
-            store,
-            near,
-            sizes,
-            put(groups, gone, -1),
-            put(height, gone, heights),
-            put(time, gone, clock),
-            clock + 1,
-            n_live,
-        )
+            def recall(rows: Array, near: Neighbours) -> Neighbours:
+                index, distance = means.recall(backend, rows, ledger.groups)
+                near = backend.set_neighbours(near, rows, index, distance)
+                return near._replace(stale=backend.put(near.stale, rows, index == rows))
+
+            near = backend.for_rows(
+                near.stale & store.lists.known, recall, near, store.search_footprint(backend)
+            )
+        near = backend.for_rows(near.stale, search, near, store.search_footprint(backend))
+        return forest._replace(ledger=ledger._replace(near=near))
 
     def round(self, forest: Forest) -> Forest:
         """Merge every pair of reciprocal nearest neighbours."""
-        backend, xp, near = self.backend, self.backend.xp, self.search_stale(forest)
-        paired = (near.index[near.index] == forest.groups) & (near.index != forest.groups)
-        leading, lost_neighbour = paired & (forest.groups < near.index), paired[near.index]
+        backend, rule, (store, ledger, n_live) = self.backend, self.method.rule, self.search_stale(forest)
+        index, time = ledger.near.index, self.n_rows - n_live
+        paired = (index[index] == ledger.groups) & (index != ledger.groups)
+        leading, lost_neighbour = paired & (ledger.groups < index), paired[index]
 
-        def merge(keep: Array, forest: Forest) -> Forest:
-            return self.merge(forest, Pairs(keep, forest.near.index[keep], forest.near.distance[keep]))
+        def merge(keep: Array, state: tuple[Store, Ledger]) -> tuple[Store, Ledger]:
+            store, ledger = state
+            merges = Pairs(keep, ledger.near.index[keep], ledger.near.distance[keep])
+            store = store.merge(backend, merges, ledger.sizes, rule)
+            return store, backend.record_merges(ledger, merges, time, rule)
 
-        forest = backend.for_rows(
-            leading, merge, forest._replace(near=near), forest.store.merge_footprint(backend)
-        )
-        near = forest.near._replace(stale=lost_neighbour & (forest.groups >= 0))
-        return forest._replace(near=near, n_live=forest.n_live - xp.count_nonzero(leading))
-
-    def step(self, forest: Forest) -> Forest:
-        """Merge the closest pair."""
-        backend, xp = self.backend, self.backend.xp
-        first, near = forest.store.closest(backend, forest.near, forest.groups)
-        second = near.index[first]
-        keep, gone = xp.minimum(first, second), xp.maximum(first, second)
-        merges = Pairs(keep, gone, near.distance[first])
-        store, near, sizes, groups, height, time, clock, n_live = self.merge(
-            forest._replace(near=near), merges
-        )
-        near = backend.offer_neighbour(near, store.distances_from(backend, keep, groups), keep, gone, groups)
-        return Forest(store, near, sizes, groups, height, time, clock, n_live - 1)
+        store, ledger = backend.for_rows(leading, merge, (store, ledger), store.merge_footprint(backend))
+        near = ledger.near._replace(stale=lost_neighbour & (ledger.groups >= 0))
+        return Forest(store, ledger._replace(near=near), n_live - backend.xp.count_nonzero(leading))
 
     def going(self, forest: Forest, n_left: Array | int) -> Array:
         report(self.backend, "Merging", lambda: self.n_rows - forest.n_live, self.n_rows - 1)
         return forest.n_live > n_left
 
     def steps(self, forest: Forest, n_left: Array | int) -> Forest:
-        return self.backend.loop(lambda forest: self.going(forest, n_left), self.step, forest)
+        """Merge one closest pair at a time."""
+        backend, rule = self.backend, self.method.rule
+
+        def some_steps(forest: Forest) -> Forest:
+            store, n_live = forest.store, backend.xp.maximum(forest.n_live - _STEPS_AT_ONCE, n_left)
+            times = self.n_rows - forest.n_live, self.n_rows - n_live
+            clusters, ledger = backend.run_steps(merge_closest, store.clusters, forest.ledger, *times, rule)
+            return Forest(store._replace(clusters=clusters), ledger, n_live)
+
+        forest = backend.loop(lambda forest: self.going(forest, n_left), some_steps, forest)
+        return forest._replace(store=forest.store.after_steps(backend))
 
     def merge_until(self, forest: Forest, n_left: int) -> Forest:
         backend, xp = self.backend, self.backend.xp
         if not self.method.in_rounds:
-            return self.steps(forest._replace(near=self.search_stale(forest)), n_left)
+            return self.steps(self.search_stale(forest), n_left)
 
         def round_on_credit(state: tuple[Array, Forest]) -> tuple[Array, Forest]:
             credit, before = state
             after = self.round(before)
             n_merged = before.n_live - after.n_live
-            credit = credit + _SEARCHES_PER_MERGE * n_merged - xp.count_nonzero(after.near.stale)
+            credit = credit + _SEARCHES_PER_MERGE * n_merged - xp.count_nonzero(after.ledger.near.stale)
             # Scores that rounding made asymmetric can form a cycle with no reciprocal pair.
             return xp.where(n_merged > 0, xp.minimum(credit, 2 * after.n_live), -1), after
 
         def rounds_pay(state: tuple[Array, Forest]) -> Array:
             return (state[0] >= 0) & self.going(state[1], n_left)
 
+        def share_of_steps(forest: Forest) -> Forest:
+            return self.steps(forest, xp.maximum(forest.n_live - forest.n_live // _STEP_SHARE - 1, n_left))
+
         def rounds_then_steps(forest: Forest) -> Forest:
             forest = backend.loop(rounds_pay, round_on_credit, (forest.n_live, forest))[1]
-            return self.steps(forest, xp.maximum(forest.n_live - forest.n_live // _STEP_SHARE - 1, n_left))
+            return backend.when(forest.n_live > n_left, share_of_steps, forest)
 
         return backend.loop(lambda forest: forest.n_live > n_left, rounds_then_steps, forest)
 
 
 def _shrink(backend: Backend, forest: Forest, kept: Array) -> Forest:
     """Drop the dead slots."""
-    xp, (store, near, sizes, groups, height, time, *counts) = backend.xp, forest
+    xp, (store, (near, sizes, groups, height, time), n_live) = backend.xp, forest
     renumbered = xp.cumulative_sum(xp.astype(groups >= 0, backend.index)) - 1
     near = Neighbours(renumbered[near.index[kept]], near.distance[kept], near.stale[kept])
-    slots = backend.arange(kept.shape[0])
-    return Forest(store.shrink(backend, kept), near, sizes[kept], slots, height[kept], time[kept], *counts)
+    ledger = Ledger(near, sizes[kept], backend.arange(kept.shape[0]), height[kept], time[kept])
+    return Forest(store.shrink(backend, kept, renumbered), ledger, n_live)
 
 
 def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> Edges:
@@ -142,27 +137,24 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
     Slots of size 0, after the others, are padding. Their edges mean nothing.
     """
     xp, n_slots, live = backend.xp, sizes.shape[0], sizes > 0
-    forest = Forest(
-        store=store,
+    ledger = Ledger(
         near=Neighbours(backend.arange(n_slots), xp.where(live, xp.zeros_like(sizes), xp.inf), sizes > 0),
         sizes=sizes,
         groups=xp.where(live, backend.arange(n_slots), -1),
         height=xp.zeros_like(sizes),
         time=backend.full(n_slots, 0, backend.index),
-        clock=backend.full((), 0, backend.index),
-        n_live=xp.sum(xp.astype(live, backend.index)),
     )
+    forest = Forest(store, ledger, xp.sum(xp.astype(live, backend.index)))
     driver, rows, records = _Driver(backend, method, n_slots), backend.arange(n_slots), []
 
     def record(dead: Array) -> None:
-        records.append(
-            Edges(rows[forest.near.index[dead]], rows[dead], forest.height[dead], forest.time[dead])
-        )
+        near, _, _, height, time = forest.ledger
+        records.append(Edges(rows[near.index[dead]], rows[dead], height[dead], time[dead]))
 
     while backend.dynamic_shapes and rows.shape[0] > _FEWEST_SLOTS:
         forest = driver.merge_until(forest, rows.shape[0] // 2)
-        record(xp.nonzero(forest.groups < 0)[0])
-        kept = xp.nonzero(forest.groups >= 0)[0]
+        record(xp.nonzero(forest.ledger.groups < 0)[0])
+        kept = xp.nonzero(forest.ledger.groups >= 0)[0]
         if kept.shape[0] > rows.shape[0] // 2:  # Clusters at distance inf merge with themselves.
             raise ValueError("The distances between clusters overflow. Rescale x, or use a wider float type.")
         forest, rows = _shrink(backend, forest, kept), rows[kept]
@@ -171,13 +163,16 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
     return Edges(*(xp.concat(parts) for parts in zip(*records, strict=True)))
 
 
-def replay(backend: Backend, store: Store, keep: Array, gone: Array, sizes: Array, method: Method) -> Array:
+def replay(
+    backend: Backend, clusters: Clusters, keep: Array, gone: Array, sizes: Array, method: Method
+) -> Array:
     """The distance at which each of the given merges happens, in a loop that has a gradient."""
 
-    def merge(time: Array, state: tuple[Store, Array, Array]) -> tuple[Store, Array, Array]:
-        (store, sizes, heights), a, b = state, keep[time], gone[time]
-        height = store.between(backend, a, b)
-        store = store.merge(backend, Pairs(a, b, height), sizes, method)
-        return store, backend.put(sizes, a, sizes[a] + sizes[b]), backend.put(heights, time, height)
+    def merge(time: Array, state: tuple[Clusters, Array, Array]) -> tuple[Clusters, Array, Array]:
+        (clusters, sizes, heights), a, b = state, keep[time], gone[time]
+        of_means = isinstance(clusters, Points)
+        height = backend.paired_scores(clusters, a, clusters, b) if of_means else clusters[a, b]
+        clusters = backend.merge_clusters(clusters, sizes, Pairs(a, b, height), method.rule)
+        return clusters, backend.put(sizes, a, sizes[a] + sizes[b]), backend.put(heights, time, height)
 
-    return backend.repeat(keep.shape[0], merge, (store, sizes, backend.xp.zeros_like(sizes[1:])))[2]
+    return backend.repeat(keep.shape[0], merge, (clusters, sizes, backend.xp.zeros_like(sizes[1:])))[2]

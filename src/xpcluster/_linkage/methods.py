@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from xpcluster._checks import check_real, choose
 from xpcluster._primitives import formulas
-from xpcluster._primitives.formulas import Formula
+from xpcluster._primitives.formulas import Formula, Means, Rule
 
 DEFAULT_BETA = -0.25
 
@@ -24,8 +24,8 @@ class Method:
         another, and the order of merges does not change a distance.
     rising
         Heights never fall toward the root.
-    from_means
-        Metrics for which sizes and means give its distances, so that it needs no matrix.
+    means, from_means
+        How it merges means, and the metrics for which those give its distances with no matrix.
     """
 
     name: str
@@ -33,24 +33,43 @@ class Method:
     squared: bool = False
     in_rounds: bool = True
     rising: bool = True
+    means: Means | None = None
     from_means: tuple[str, ...] = ()
     beta: float = 0.0
 
+    @property
+    def rule(self) -> Rule:
+        assert self.formula is not None
+        return Rule(self.formula, self.means, self.beta, self.rising)
+
+
+_OF_SQUARES = ("sqeuclidean", "cosine", "correlation")
+# Ward's is |a - b|^2 / (1 / 2 na + 1 / 2 nb). The average is |a - b|^2 plus the two variances.
+_WARD_MEANS = Means(formulas.share_by_size, formulas.no_spread, formulas.half_over_size)
+_AVERAGE_MEANS = Means(formulas.share_by_size, formulas.pooled_variance, formulas.one_half)
+
+
+def _of_centers(name: str, formula: Formula, share: Formula) -> Method:
+    means = Means(share, formulas.no_spread, formulas.one_half)
+    return Method(
+        name, formula, squared=True, in_rounds=False, rising=False, means=means, from_means=("euclidean",)
+    )
+
 
 _WEIGHTED = Method("weighted", formulas.weighted)
-_WARD = Method("ward", formulas.ward, squared=True, from_means=("euclidean",))
+_WARD = Method("ward", formulas.ward, squared=True, means=_WARD_MEANS, from_means=("euclidean",))
 
 METHODS = {
     "single": Method("single", None),
     "complete": Method("complete", formulas.complete),
-    "average": Method("average", formulas.average, from_means=("sqeuclidean", "cosine", "correlation")),
+    "average": Method("average", formulas.average, means=_AVERAGE_MEANS, from_means=_OF_SQUARES),
     "weighted": _WEIGHTED,
     "mcquitty": _WEIGHTED,
     "ward": _WARD,
     "ward.D2": _WARD,
-    "ward.D": Method("ward.D", formulas.ward, from_means=("sqeuclidean", "cosine", "correlation")),
-    "centroid": Method("centroid", formulas.centroid, squared=True, in_rounds=False, rising=False),
-    "median": Method("median", formulas.median, squared=True, in_rounds=False, rising=False),
+    "ward.D": Method("ward.D", formulas.ward, means=_WARD_MEANS, from_means=_OF_SQUARES),
+    "centroid": _of_centers("centroid", formulas.centroid, formulas.share_by_size),
+    "median": _of_centers("median", formulas.median, formulas.one_half),
     "flexible": Method("flexible", formulas.flexible, in_rounds=False),
 }
 

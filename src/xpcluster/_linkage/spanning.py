@@ -1,12 +1,15 @@
 """The spanning-tree driver for single linkage: Borůvka's algorithm, in O(n) memory beyond the store."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from xpcluster._linkage.stores import Edges, Store
+from xpcluster._linkage.stores import Edges, MeansStore, Store
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._progress import report
 from xpcluster._typing import Array
+
+_Found = tuple[Array, Array]
 
 
 class _State(NamedTuple):
@@ -29,17 +32,25 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
         component = state.component
         report(backend, "Merging", lambda: xp.count_nonzero(component != rows), n_rows - 1)
 
-        def search(stale: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-            neighbour, distance = store.nearest(backend, stale, component, kernel)
-            return backend.put(found[0], stale, neighbour), backend.put(found[1], stale, distance)
-
         def outgoing(neighbour: Array, distance: Array) -> Array:
             return xp.where(component[neighbour] == component, xp.inf, distance)
 
-        # A stale row cannot matter while its component knows an edge no longer than the row's bound.
-        known = outgoing(state.neighbour, state.distance)
-        promising = state.distance < known[backend.lowest_in_group(known, component)]
-        neighbour, distance = backend.for_rows(promising, search, (state.neighbour, state.distance), 8)
+        def update(found: _Found, find: Callable[[Array], _Found], allowed: Array | bool) -> _Found:
+            def block(stale: Array, found: _Found) -> _Found:
+                neighbour, distance = find(stale)
+                return backend.put(found[0], stale, neighbour), backend.put(found[1], stale, distance)
+
+            # A stale row cannot matter while its component knows an edge no longer than the row's bound.
+            known = outgoing(*found)
+            promising = found[1] < known[backend.lowest_in_group(known, component)]
+            return backend.for_rows(promising & allowed, block, found, store.search_footprint(backend))
+
+        found = state.neighbour, state.distance
+        if isinstance(store, MeansStore) and store.lists is not None:
+            found = update(found, lambda stale: store.recall(backend, stale, component), store.lists.known)
+        neighbour, distance = update(
+            found, lambda stale: store.nearest(backend, stale, component, kernel), True
+        )
         best = backend.lowest_in_group(outgoing(neighbour, distance), component)
         # Tied edges can close a cycle of any length. Its lowest member is the one that drops its edge.
         joined = backend.cycle_roots(xp.where(component == rows, component[neighbour[best]], component))

@@ -3,12 +3,13 @@
 Clusters sit in slots. `groups` numbers the live slots and holds -1 for the dead.
 """
 
+import math
 from typing import NamedTuple, Self
 
-from xpcluster._linkage.methods import Method
-from xpcluster._primitives import Backend, formulas, search
-from xpcluster._primitives.formulas import SQUARES, Kernel
-from xpcluster._primitives.records import Neighbours, Pairs, Points
+from xpcluster._linkage.shortlists import Shortlists
+from xpcluster._primitives import Backend, search
+from xpcluster._primitives.formulas import SQUARES, Kernel, Rule
+from xpcluster._primitives.records import Pairs, Points
 from xpcluster._primitives.search import Frame
 from xpcluster._typing import Array
 
@@ -16,46 +17,36 @@ from xpcluster._typing import Array
 class MatrixStore(NamedTuple):
     """All distances, updated in place by a Lance-Williams formula."""
 
-    values: Array
+    clusters: Array
 
     def nearest(
         self, backend: Backend, rows: Array, groups: Array, kernel: Kernel = SQUARES
     ) -> tuple[Array, Array]:
         """The nearest live slot of another group to each of `rows`, and its distance."""
-        return backend.row_minima(self.values, rows, groups)
+        return backend.row_minima(self.clusters, rows, groups)
 
-    def distances_from(self, backend: Backend, row: Array, groups: Array) -> Array:
-        """From the slot in the (1,) array `row` to every other live slot."""
-        return backend.xp.take(self.values, row, axis=0)[0, :]
-
-    def closest(self, backend: Backend, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
-        return backend.closest(self.values, near, groups)
-
-    def between(self, backend: Backend, first: Array, second: Array) -> Array:
-        return self.values[first, second]
+    def search_footprint(self, backend: Backend) -> int:
+        return 8
 
     def merge_footprint(self, backend: Backend) -> int:
-        return backend.merge_footprint(self.values.shape[0])
+        return backend.merge_footprint(self.clusters.shape[0])
 
-    def merge(self, backend: Backend, merges: Pairs, sizes: Array, method: Method) -> Self:
-        assert method.formula is not None
-        return self._replace(
-            values=backend.merge_rows(self.values, sizes, merges, method.formula, method.beta)
-        )
+    def merge(self, backend: Backend, merges: Pairs, sizes: Array, rule: Rule) -> Self:
+        return self._replace(clusters=backend.merge_clusters(self.clusters, sizes, merges, rule))
 
-    def shrink(self, backend: Backend, kept: Array) -> Self:
-        return self._replace(values=backend.shrink_matrix(self.values, kept))
+    def after_steps(self, backend: Backend) -> Self:
+        return self
+
+    def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
+        return self._replace(clusters=backend.shrink_matrix(self.clusters, kept))
 
 
 class MeansStore(NamedTuple):
-    """Squared Euclidean linkages from sizes and means, in O(n d) memory.
+    """Squared Euclidean linkages from sizes and means, in O(n d) memory."""
 
-    Ward's is ``|a - b|^2 / (1 / 2 na + 1 / 2 nb)``. The average is ``|a - b|^2`` plus the variances
-    of the two clusters.
-    """
-
-    points: Points
+    clusters: Points
     frame: Frame | None
+    lists: Shortlists | None
 
     @classmethod
     def of_rows(cls, backend: Backend, x: Array, kernel: Kernel, mergeable: bool) -> Self:
@@ -64,54 +55,68 @@ class MeansStore(NamedTuple):
             points = points._replace(ranks=backend.spatial_ranks(points.anchors))
         if kernel == SQUARES and points.ranks is None:
             points, frame = search.sketched(backend, points, x.shape[0])
-        return cls(points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None), frame)
+        lists = Shortlists.empty(backend, points) if frame is not None and _lists_pay(backend, x) else None
+        return cls(points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None), frame, lists)
+
+    def recall(self, backend: Backend, rows: Array, groups: Array) -> tuple[Array, Array]:
+        """`nearest`, from the lists alone. A row that they leave in doubt gets itself and a lower bound."""
+        assert self.lists is not None
+        xp, points, listed = backend.xp, self.clusters._replace(groups=groups), self.lists.of(backend, rows)
+        index, score, _ = search.best_listed(backend, points, rows, points, listed)
+        return xp.where(score < listed.beyond, index, rows), xp.minimum(score, listed.beyond)
 
     def nearest(
         self, backend: Backend, rows: Array, groups: Array, kernel: Kernel = SQUARES
     ) -> tuple[Array, Array]:
-        if rows.shape[0] == 1 and kernel == SQUARES:
-            scores = self.distances_from(backend, rows, groups)
-            return backend.xp.argmin(scores, keepdims=True), backend.xp.min(scores, keepdims=True)
-        points = self.points._replace(groups=groups)
-        return search.nearest(backend, points, rows, points, self.frame, kernel)[:2]
+        points = self.clusters._replace(groups=groups)
+        if self.lists is None or self.frame is None:
+            return search.nearest(backend, points, rows, points, self.frame, kernel)[:2]
+        listed = search.shortlist(backend, points, rows, points, self.frame, backend.shortlist_length)
+        self.lists.record(backend, rows, listed)
+        return search.settle(backend, points, rows, points, listed)[:2]
 
-    def distances_from(self, backend: Backend, row: Array, groups: Array) -> Array:
-        points, everyone = self.points._replace(groups=groups), backend.arange(groups.shape[0])
-        return backend.paired_scores(points, backend.xp.broadcast_to(row, everyone.shape), points, everyone)
-
-    def closest(self, backend: Backend, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
-        return backend.closest_by(lambda row: self.nearest(backend, row, groups), near)
-
-    def between(self, backend: Backend, first: Array, second: Array) -> Array:
-        return backend.paired_scores(self.points, first, self.points, second)
+    def search_footprint(self, backend: Backend) -> int:
+        return 8 * backend.shortlist_length
 
     def merge_footprint(self, backend: Backend) -> int:
-        return 10 * self.points.anchors.shape[1]
+        return 10 * (self.clusters.anchors.shape[1] + 2 * backend.shortlist_length)
 
-    def merge(self, backend: Backend, merges: Pairs, sizes: Array, method: Method) -> Self:
-        points, keep = self.points, merges.keep
-        a, b = search.select(backend, points, keep), search.select(backend, points, merges.gone)
-        assert a.offsets is not None
-        assert b.offsets is not None
-        size = sizes[keep] + sizes[merges.gone]
-        share_a, share_b = sizes[keep] / size, sizes[merges.gone] / size
-        gap = (b.anchors - a.anchors) + (b.offsets - a.offsets)
-        offsets = a.offsets + share_b[:, None] * gap
-        changes = {"offsets": offsets}
-        if method.formula is formulas.ward:
-            changes["damping"] = 0.5 / size
-        else:
-            between = share_a * share_b * backend.xp.sum(gap * gap, axis=1)
-            changes["spread"] = share_a * a.spread + share_b * b.spread + between
+    def merge(self, backend: Backend, merges: Pairs, sizes: Array, rule: Rule) -> Self:
+        points = backend.merge_clusters(self.clusters, sizes, merges, rule)
         if self.frame is not None:
-            assert points.sketch is not None
-            sketch = search.make_sketch(backend, a.anchors, offsets, self.frame, points.sketch.dtype)
-            changes["sketch"], changes["norms"] = sketch
-        changed = {name: backend.put(getattr(points, name), keep, new) for name, new in changes.items()}
-        return self._replace(points=points._replace(**changed))
+            anchors, offsets = (
+                backend.xp.take(part, merges.keep, axis=0) for part in (points.anchors, points.offsets)
+            )
+            sketch, norms = search.make_sketch(backend, anchors, offsets, self.frame, points.sketch.dtype)
+            points = points._replace(
+                sketch=backend.put(points.sketch, merges.keep, sketch),
+                norms=backend.put(points.norms, merges.keep, norms),
+            )
+        if self.lists is not None:
+            self.lists.merge(backend, points, merges)
+        return self._replace(clusters=points)
 
-    def shrink(self, backend: Backend, kept: Array) -> Self:
-        return self._replace(points=search.select(backend, self.points, kept))
+    def after_steps(self, backend: Backend) -> Self:
+        """Steps keep up neither sketches nor lists."""
+        points = self.clusters
+        if self.frame is None or points.sketch is None:
+            return self
+        sketch, norms = search.make_sketch(
+            backend, points.anchors, points.offsets, self.frame, points.sketch.dtype
+        )
+        lists = None if self.lists is None else Shortlists.empty(backend, points)
+        return self._replace(clusters=points._replace(sketch=sketch, norms=norms), lists=lists)
+
+    def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
+        points = search.select(backend, self.clusters, kept)
+        if self.lists is None or not _lists_pay(backend, points.anchors):
+            return self._replace(clusters=points, lists=None)
+        return self._replace(clusters=points, lists=self.lists.shrink(backend, kept, renumbered))
+
+
+def _lists_pay(backend: Backend, x: Array) -> bool:
+    # As with screening, a small budget sends small input down the route of large input.
+    return backend.dynamic_shapes and math.prod(x.shape) > min(backend.lists_above, backend.budget // 256)
 
 
 Store = MatrixStore | MeansStore

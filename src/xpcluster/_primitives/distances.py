@@ -1,17 +1,25 @@
 """Primitives that measure distances between rows, and search among them."""
 
 import math
+from typing import ClassVar
 
 from xpcluster._primitives import pairs, search
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel, cluster_score
-from xpcluster._primitives.records import Nearest, Points
+from xpcluster._primitives.records import Nearest, Points, Shortlist
 from xpcluster._primitives.reductions import Reductions
 from xpcluster._typing import Array, DType
 
 
 class Distances(Reductions):
     """Each portable version is the specification of its overrides."""
+
+    close_calls: ClassVar[int] = 1
+    """How many candidates a search takes from its `screen`. More spare it rechecks among all."""
+    shortlist_length: ClassVar[int] = 2
+    """How many it takes if they are kept for later searches."""
+    lists_above: ClassVar[int] = 2**18
+    """The size of input, in numbers, from which keeping them pays."""
 
     def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
         """Distances along the last axis of two arrays that broadcast."""
@@ -97,19 +105,27 @@ class Distances(Reductions):
         eps = float(self.xp.finfo(dtype).eps)
         return (n_columns + 16) * eps, 8 * eps
 
-    def screen(self, queries: Points, rows: Array, candidates: Points) -> Nearest:
-        """`two_nearest` on the sketches, within `screen_error`. Its answers decide nothing."""
-        assert candidates.sketch is not None
-        columns = candidates.sketch.mT
+    def screen(self, queries: Points, rows: Array, candidates: Points, count: int) -> Shortlist:
+        """Up to `count` of the lowest scores among the sketches, the very lowest included.
 
-        def block(part: Rows) -> Nearest:
+        Scores are within `screen_error`, so they decide nothing.
+        """
+        assert candidates.sketch is not None
+        xp, columns = self.xp, candidates.sketch.mT
+
+        def block(part: Rows) -> Shortlist:
             chosen = search.select(self, queries, rows[part], True)
             assert chosen.sketch is not None
             assert chosen.norms is not None
             squares = chosen.norms + candidates.norms - 2 * (chosen.sketch[:, 0, :] @ columns)
-            return self.two_smallest(self._finish_scores(squares, chosen, candidates))
+            scores = self._finish_scores(squares, chosen, candidates)
+            found = [self.two_smallest(scores)]
+            while len(found) < count:
+                scores = xp.where(self.arange(scores.shape[1]) == found[-1].index[:, None], xp.inf, scores)
+                found.append(self.two_smallest(scores))
+            return Shortlist(xp.stack([each.index for each in found], axis=1), found[-1].runner_up)
 
-        return Nearest(*self.map_rows(block, rows.shape[0], 4 * sum(columns.shape)))
+        return Shortlist(*self.map_rows(block, rows.shape[0], 4 * sum(columns.shape)))
 
     def _scores(self, first: Points, second: Points, kernel: Kernel) -> Array:
         a, b = first.anchors, second.anchors

@@ -6,6 +6,7 @@ and ``where``. It runs unchanged on arrays, on SIMD registers under numba, and o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xpcluster._typing import Array, Namespace
 
@@ -32,6 +33,26 @@ class Kernel:
     finish: Formula
     guide: Fold | None = None
     p: float = 0.0
+
+
+class Means(NamedTuple):
+    """How clusters of sizes na and nb merge when they are held as `Points`."""
+
+    share: Formula
+    """``(xp, na, nb)``: how far the new point lies from a toward b."""
+    spread: Formula
+    """``(xp, sa, sb, square, na, nb)``, from their spreads and their squared distance."""
+    damping: Formula
+    """``(xp, na, nb)``."""
+
+
+class Rule(NamedTuple):
+    """How a linkage merges: by a Lance-Williams `formula` with its `beta`, or by `means`."""
+
+    formula: Formula
+    means: Means | None
+    beta: float
+    rising: bool
 
 
 def squared_gap(xp: Namespace, a: Array, b: Array, guide: Array, p: Array) -> Array:
@@ -140,3 +161,26 @@ def flexible(
     xp: Namespace, da: Array, db: Array, dab: Array, na: Array, nb: Array, n: Array, beta: Array
 ) -> Array:
     return (da + db) * ((1.0 - beta) * 0.5) + dab * beta
+
+
+# The parts of `Means`.
+
+
+def share_by_size(xp: Namespace, na: Array, nb: Array) -> Array:
+    return nb / (na + nb)
+
+
+def one_half(xp: Namespace, na: Array, nb: Array) -> Array:
+    return na * 0.0 + 0.5
+
+
+def half_over_size(xp: Namespace, na: Array, nb: Array) -> Array:
+    return 0.5 / (na + nb)
+
+
+def no_spread(xp: Namespace, sa: Array, sb: Array, square: Array, na: Array, nb: Array) -> Array:
+    return sa
+
+
+def pooled_variance(xp: Namespace, sa: Array, sb: Array, square: Array, na: Array, nb: Array) -> Array:
+    return na / (na + nb) * (sa + nb / (na + nb) * square) + nb / (na + nb) * sb

@@ -1,11 +1,9 @@
 """Primitives that read or update a matrix of distances."""
 
-from collections.abc import Callable
-
 from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Control, Rows
 from xpcluster._primitives.formulas import Formula
-from xpcluster._primitives.records import Neighbours, Pairs, Served
+from xpcluster._primitives.records import Pairs, Served
 from xpcluster._typing import Array
 
 
@@ -52,52 +50,6 @@ class Matrices(Control):
 
         columns, values = self.map_rows(block, rows.shape[0], 3 * matrix.shape[1])
         return columns, values
-
-    def set_neighbours(self, near: Neighbours, rows: Array, index: Array, distance: Array) -> Neighbours:
-        """Record a search. Like the next three, it may overwrite `near`."""
-        put = self.put
-        return Neighbours(
-            put(near.index, rows, index), put(near.distance, rows, distance), put(near.stale, rows, False)
-        )
-
-    def closest_by(
-        self, search: Callable[[Array], tuple[Array, Array]], near: Neighbours
-    ) -> tuple[Array, Neighbours]:
-        """The first cluster of the closest pair, as a (1,) array.
-
-        A stale cluster is searched, by ``search(row)``, only once its bound is the lowest (Müllner, 2011).
-        """
-
-        def search_lowest(state: tuple[Array, Neighbours]) -> tuple[Array, Neighbours]:
-            near = self.set_neighbours(state[1], state[0], *search(state[0]))
-            return self.xp.argmin(near.distance, keepdims=True), near
-
-        start = (self.xp.argmin(near.distance, keepdims=True), near)
-        return self.loop(lambda state: state[1].stale[state[0]][0], search_lowest, start)
-
-    def closest(self, matrix: Array, near: Neighbours, groups: Array) -> tuple[Array, Neighbours]:
-        """`closest_by` the `row_minima` of a matrix."""
-        return self.closest_by(lambda row: self.row_minima(matrix, row, groups), near)
-
-    def offer_neighbour(
-        self, near: Neighbours, to_new: Array, keep: Array, gone: Array, groups: Array
-    ) -> Neighbours:
-        """Update neighbours once the (1,) `gone` has joined `keep`, which is now `to_new` from each slot.
-
-        Entries of `to_new` for `keep` and for dead slots are undefined.
-        """
-        xp, others = self.xp, (groups >= 0) & (groups != keep)
-        to_new = xp.where(others, to_new, xp.inf)
-        stale = near.stale | (near.index == keep) | (near.index == gone)
-        closer = (
-            (to_new < near.distance) | ((to_new == near.distance) & (stale | (keep < near.index)))
-        ) & others
-        near = Neighbours(
-            xp.where(closer, keep, near.index), xp.minimum(to_new, near.distance), stale & others & ~closer
-        )
-        return self.set_neighbours(
-            near, keep, xp.argmin(to_new, keepdims=True), xp.min(to_new, keepdims=True)
-        )
 
     def merge_footprint(self, n_columns: int) -> int:
         """Temporary numbers that `merge_rows` needs for each pair."""

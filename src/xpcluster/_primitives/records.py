@@ -37,6 +37,14 @@ class Nearest(NamedTuple):
     runner_up: Array
 
 
+class Shortlist(NamedTuple):
+    """For each query: a few candidates, and a lower bound on the score of every other one."""
+
+    index: Array  # type: ignore[assignment]
+    """(q, count). A candidate may be barred, or listed twice."""
+    beyond: Array
+
+
 class Neighbours(NamedTuple):
     """The nearest cluster of each cluster. A dead one is at distance inf."""
 
@@ -44,6 +52,20 @@ class Neighbours(NamedTuple):
     distance: Array
     stale: Array
     """Whether the neighbour is lost, and the distance only a lower bound."""
+
+
+class Ledger(NamedTuple):
+    """Clusters in slots. A merge keeps the lower slot; the other then holds the record of that merge."""
+
+    near: Neighbours
+    """For a dead slot, the slot it joined."""
+    sizes: Array
+    groups: Array
+    """The slot's own number while it lives, then -1."""
+    height: Array
+    """Of the slot's last merge."""
+    time: Array
+    """When the slot died."""
 
 
 class Pairs(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Kernel
-from xpcluster._primitives.records import Nearest, Points
+from xpcluster._primitives.records import Nearest, Points, Shortlist
 from xpcluster._typing import Array, DType
 
 if TYPE_CHECKING:
@@ -86,6 +86,14 @@ def nearest(
     """The index and score of `Backend.two_nearest`, with a lower bound for its runner-up."""
     if frame is None:
         return backend.two_nearest(queries, rows, candidates, kernel)
+    listed = shortlist(backend, queries, rows, candidates, frame, backend.close_calls)
+    return settle(backend, queries, rows, candidates, listed)
+
+
+def shortlist(
+    backend: Distances, queries: Points, rows: Array, candidates: Points, frame: Frame, count: int
+) -> Shortlist:
+    """`Backend.screen`, with its bound lowered by all that it may have lost, and in the units of the rows."""
     xp, dtype, n_columns = backend.xp, queries.anchors.dtype, queries.anchors.shape[1]
     assert queries.sketch is not None
     absolute, relative = backend.screen_error(queries.sketch.dtype, n_columns)
@@ -101,15 +109,43 @@ def nearest(
         return points._replace(spread=spread - slack, damping=xp.astype(points.damping, spread.dtype))
 
     lowered_queries = lowered(queries)
-    guess = backend.screen(
-        lowered_queries, rows, lowered_queries if candidates is queries else lowered(candidates)
+    index, beyond = backend.screen(
+        lowered_queries, rows, lowered_queries if candidates is queries else lowered(candidates), count
     )
     margin = max(1 - relative - rounding(backend, dtype, n_columns), 0.0)
-    others = xp.maximum(xp.astype(guess.runner_up, dtype), 0.0) / frame.factor / frame.factor * margin
-    found = Nearest(guess.index, backend.paired_scores(queries, rows, candidates, guess.index), others)
+    return Shortlist(index, xp.maximum(xp.astype(beyond, dtype), 0.0) / frame.factor / frame.factor * margin)
+
+
+def listed_scores(
+    backend: Distances, queries: Points, rows: Array, candidates: Points, index: Array
+) -> Array:
+    """The scores, from differences, of the queries `rows` with their (q, count) candidates."""
+    xp = backend.xp
+    own = xp.reshape(xp.broadcast_to(rows[:, None], index.shape), (-1,))
+    return xp.reshape(backend.paired_scores(queries, own, candidates, xp.reshape(index, (-1,))), index.shape)
+
+
+def best_listed(
+    backend: Distances, queries: Points, rows: Array, candidates: Points, listed: Shortlist
+) -> Nearest:
+    """The best of each list. It is the nearest of all if its score is below the list's bound."""
+    xp, scores = backend.xp, listed_scores(backend, queries, rows, candidates, listed.index)
+    if scores.shape[1] == 1:
+        return Nearest(listed.index[:, 0], scores[:, 0], listed.beyond)
+    best = xp.min(scores, axis=1)
+    index = xp.min(xp.where(scores == best[:, None], listed.index, candidates.groups.shape[0] - 1), axis=1)
+    second = xp.min(xp.where(listed.index == index[:, None], xp.inf, scores), axis=1)
+    return Nearest(index, best, xp.minimum(second, listed.beyond))
+
+
+def settle(
+    backend: Distances, queries: Points, rows: Array, candidates: Points, listed: Shortlist
+) -> Nearest:
+    """`best_listed`, but a query that its list leaves in doubt is searched from differences."""
 
     def recheck(unsure: Array, found: Nearest) -> Nearest:
-        exact = backend.two_nearest(queries, rows[unsure], candidates, kernel)
+        exact = backend.two_nearest(queries, rows[unsure], candidates, SQUARES)
         return Nearest(*(backend.put(old, unsure, new) for old, new in zip(found, exact, strict=True)))
 
-    return backend.for_rows(~(found.score < others), recheck, found, 8)
+    found = best_listed(backend, queries, rows, candidates, listed)
+    return backend.for_rows(~(found.score < listed.beyond), recheck, found, 8)

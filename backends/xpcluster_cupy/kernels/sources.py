@@ -1,0 +1,39 @@
+"""Compile a function of the shared code for Triton, from its source."""
+
+import ast
+import functools
+import inspect
+import linecache
+import textwrap
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+@functools.cache
+def over_kernels(function: Callable[..., Any], kernels: ModuleType, quotient: str = "") -> Any:
+    """`function` without its first parameter, which comes to stand for the module `kernels`.
+
+    If `quotient` names a function of that module, it takes the place of each ``/``.
+    """
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    assert isinstance(tree, ast.FunctionDef)
+    first, *others = (parameter.arg for parameter in tree.args.args)
+    tree.name, tree.args.args, tree.returns = tree.name + quotient, [ast.arg(name) for name in others], None
+
+    class Quotients(ast.NodeTransformer):
+        def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+            self.generic_visit(node)
+            if not quotient or not isinstance(node.op, ast.Div):
+                return node
+            return ast.Call(ast.Attribute(ast.Name(first), quotient), [node.left, node.right], [])
+
+    source, path = ast.unparse(Quotients().visit(tree)) + "\n", f"<{function.__module__}.{tree.name}>"
+    # Triton reads a function's source back through inspect.
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    names = {"__name__": __name__, "tl": tl, first: kernels}
+    exec(compile(source, path, "exec"), names)
+    return triton.jit(names[tree.name])

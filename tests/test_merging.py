@@ -1,0 +1,119 @@
+"""Kept neighbour lists, and steps that a backend runs as one."""
+
+import collections
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import cdist, pdist, squareform
+
+import xpcluster as xc
+from oracles import assert_replays, blobs
+from targets import Target
+from xpcluster._linkage import METHODS
+from xpcluster._linkage.merging import merge_closest
+from xpcluster._primitives import Backend, search, staged
+from xpcluster._primitives.records import Ledger, Neighbours, Pairs
+
+
+def ledger_of(target, index, distance, stale, sizes, height):
+    def own(values):
+        array = target.asarray(values)
+        return array.copy() if isinstance(array, np.ndarray) else array
+
+    near = Neighbours(own(index), own(distance), own(stale))
+    return Ledger(near, own(sizes), own(np.arange(len(sizes))), own(height), own(np.zeros(len(sizes), int)))
+
+
+@staged
+def _two_steps(backend, distances, ledger, *, rule):
+    matrix = backend.square_form(distances, 5, backend.full((), 1, distances.dtype))
+    start = backend.full((), 7, backend.index)
+    return backend.run_steps(merge_closest, matrix, ledger, start, start + 2, rule)[1]
+
+
+def test_steps_search_lazily_and_keep_neighbours(target):
+    points = np.array([[0.0], [10], [12], [30], [15]])
+    # Slots 0 and 3 are stale, and only 0 has a bound low enough to be searched.
+    stale = [True, False, False, True, False]
+    ledger = ledger_of(target, [3, 2, 1, 0, 2], [1.0, 2, 2, 14, 3], stale, np.ones(5), np.zeros(5))
+    near, sizes, groups, height, time = _two_steps(
+        target.backend(), target.asarray(pdist(points)), ledger, rule=METHODS["complete"].rule
+    )
+    target.assert_equal(groups, [0, 1, -1, 3, -1])
+    target.assert_close(sizes, [1, 3, 0, 1, 0])
+    target.assert_close(height, [0, 5, 2, 0, 5])
+    target.assert_equal(time, [0, 0, 7, 0, 8])
+    target.assert_equal(near.index, [1, 0, 1, 0, 1])
+    assert list(target.host(near.distance)) == [10, 15, np.inf, 14, np.inf]
+    assert list(np.flatnonzero(target.host(near.stale, "b"))) == [0, 3]
+
+
+@pytest.mark.parametrize(("method", "heights"), [("ward", [3, 2, 3, 0, 2]), ("centroid", [0, 0, 1, 0, 2])])
+def test_record_merges_lifts_a_parent_only_where_heights_rise(target, method, heights):
+    ledger = ledger_of(target, [2, 4, 0, 0, 1], np.ones(5), [True] * 5, [1.0, 2, 4, 8, 16], [0, 0, 3.0, 0, 0])
+    backend, merges = target.backend(), Pairs(*map(target.asarray, ([0, 1], [2, 4], [1.0, 2])))
+    after = backend.record_merges(ledger, merges, backend.full((), 9, backend.index), METHODS[method].rule)
+    target.assert_close(after.height, heights)
+    target.assert_close(after.sizes, [5, 18, 0, 8, 0])
+    target.assert_equal(after.groups, [0, 1, -1, 3, -1])
+    target.assert_equal(after.time, [0, 0, 9, 0, 9])
+    assert list(target.host(after.near.distance)) == [1, 1, np.inf, 1, np.inf]
+    assert list(target.host(after.near.stale, "b")) == [True, True, False, True, False]
+
+
+@staged
+def _shortlist(backend, x, groups, rows):
+    points, frame = search.sketched(backend, search.plain_points(backend, x, groups), 10**9)
+    return search.shortlist(backend, points, rows, points, frame, 4)
+
+
+@pytest.mark.parametrize("n_live", [3, 300])
+def test_a_shortlist_holds_the_nearest_and_bounds_the_rest(target, rng, n_live):
+    x, groups = (
+        target.round(rng.normal(size=(300, 9)) + 50),
+        np.where(np.arange(300) < n_live, np.arange(300), -1),
+    )
+    rows = np.arange(min(n_live, 40))
+    listed = _shortlist(target.backend(), *map(target.asarray, (x, groups, rows)))
+    index, beyond = target.host(listed.index, "i"), target.host(listed.beyond)
+    scores = np.where((groups < 0) | (groups == rows[:, None]), np.inf, cdist(x[rows], x, "sqeuclidean"))
+    ranked = np.sort(scores)
+    assert np.array_equal(np.take_along_axis(scores, index, 1).min(axis=1), ranked[:, 0])
+    np.put_along_axis(scores, index, np.inf, 1)
+    assert np.all(beyond <= scores.min(axis=1))
+    assert np.mean(beyond >= 0.98 * ranked[:, 4]) > 0.8
+
+
+@pytest.mark.parametrize("library", ["numpy", "numba"])
+@pytest.mark.parametrize(
+    ("method", "metric"), [("ward", "euclidean"), ("single", "euclidean"), ("average", "cosine")]
+)
+def test_lists_spare_searches_and_change_no_tree(rng, monkeypatch, library, method, metric):
+    x, searched, shortlist = blobs(rng, 700, 24, spread=1), collections.Counter(), search.shortlist
+
+    def counted(backend, queries, rows, *others):
+        searched[Backend.lists_above] += len(rows)
+        return shortlist(backend, queries, rows, *others)
+
+    monkeypatch.setattr(search, "shortlist", counted)
+    for limit in (0, np.inf):
+        monkeypatch.setattr(Backend, "lists_above", limit)
+        with Target(library, x.dtype).active():
+            tree = xc.linkage(x, method, metric=metric)
+        np.testing.assert_allclose(tree.to_scipy(), hierarchy.linkage(x, method, metric), rtol=1e-9)
+    assert searched[0] < 0.9 * searched[np.inf]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("library", ["numpy", "numba"])
+def test_lists_and_means_replay_among_ties(small_budget, monkeypatch, library, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(3, size=(200, 6 if seed % 2 else 20))[rng.integers(200, size=260)] + 1000.0
+    monkeypatch.setattr(Backend, "columns_for_means", 8)
+    monkeypatch.setitem(METHODS, "ward.D2", dataclasses.replace(METHODS["ward"], in_rounds=False))
+    with Target(library, x.dtype).active():
+        for name in ("ward", "ward.D2", "single", "centroid", "median"):
+            distances = squareform(pdist(x))
+            assert_replays(xc.linkage(x, name).to_scipy(), distances, name.removesuffix(".D2"), 1e-9)
