@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, cast
 
 from xpcluster._checks import guarded
@@ -34,8 +35,6 @@ def fitting(function: Function) -> Function:
     @functools.wraps(function)
     def call(x: Any, *arguments: Any, **options: Any) -> Any:
         x, naming = take_names(x, options.get("names"))
-        if function.__name__ == "kmeans" and "init" in options:  # Its centers have the columns of x.
-            options["init"] = same_columns("init", options["init"], naming.columns)
         if "backend" in declared:
             x = open_rows("x", x, options.get("backend"))
         with showing(options.get("progress", False)):
@@ -44,3 +43,20 @@ def fitting(function: Function) -> Function:
     added = "".join(text for name, text in _DOCUMENTATION.items() if name in declared)
     call.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{added}\nReturns\n")
     return cast(Function, call)
+
+
+def with_columns_of_x(name: str) -> Callable[[Function], Function]:
+    """If `x` and the keyword `name` are both data frames, match the latter's columns to those of `x`."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(x: Any, *arguments: Any, **options: Any) -> Any:
+            if hasattr(options.get(name), "columns"):
+                names = options.get("names")
+                columns = take_names(x, names if isinstance(names, str) else None)[1].columns
+                options[name] = same_columns(name, options[name], columns)
+            return function(x, *arguments, **options)
+
+        return cast(Function, call)
+
+    return decorate

@@ -29,7 +29,7 @@ from xpcluster._names import Named, Names, Sheet, by_column, members, same_colum
 from xpcluster._parts import deliver
 from xpcluster._parts.opening import open_rows
 from xpcluster._primitives import Backend, staged
-from xpcluster._public import fitting
+from xpcluster._public import fitting, with_columns_of_x
 from xpcluster._results import counted, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import in_units, spanned, unit_for
@@ -122,6 +122,7 @@ class Plan(NamedTuple):
     spherical: bool = False
 
 
+@with_columns_of_x("init")
 @fitting
 def kmeans(
     x: ArrayLike,

@@ -199,11 +199,11 @@ def fit_kmedoids(
     n_starts = n_starts or min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
     data, metric = held_if_faster(backend, x, source)
     shape: dict[str, Any] = {"n_rows": n_rows, "metric": metric}
-    eager = _width(backend, n_rows, metric, steepest=False, n_clusters=n_clusters)
+    eager = swap_width(backend, n_rows, metric, steepest=False, n_clusters=n_clusters)
     if not isinstance(init, str):
         starts = [(init[None, :], eager)]
     elif init == "build" or (init == "auto" and work <= _PAM_WORK):
-        steepest = _width(backend, n_rows, metric, steepest=True, n_clusters=n_clusters)
+        steepest = swap_width(backend, n_rows, metric, steepest=True, n_clusters=n_clusters)
         starts = [(build(backend, data, n_clusters=n_clusters, **shape), steepest)]
     else:
         starts = []
@@ -228,7 +228,7 @@ def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Arr
     data, metric = held_if_faster(backend, working_input(backend, source)[0], source)
     shape: dict[str, Any] = {"n_rows": source.n_rows, "metric": metric}
     start = build(backend, data, n_clusters=counts.stop - 1, **shape)
-    width = _width(
+    width = swap_width(
         backend,
         source.n_rows,
         metric,
@@ -243,7 +243,7 @@ def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Arr
     ]
 
 
-def _width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool, n_clusters: int) -> int:
+def swap_width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool, n_clusters: int) -> int:
     """How many candidates to score at once. Their distances must be in memory."""
     wanted = n_rows if steepest else min(n_rows, _EAGER_WIDTH, max(_EAGER_SCORES // n_clusters, 16))
     return wanted if metric is None and steepest else min(wanted, backend.block_rows(n_rows, wanted))

@@ -4,12 +4,13 @@ Distances stay on their device. Medoids are row numbers on the host, and each ke
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from xpcluster._kmeans.seeding import n_trials
-from xpcluster._kmedoids.fit import held_if_faster
-from xpcluster._kmedoids.swaps import build
+from xpcluster._kmedoids.fit import held_if_faster, swap_width
+from xpcluster._kmedoids.swaps import best_swap, build
 from xpcluster._metrics import Metric
 from xpcluster._precomputed import Source, distances_to, in_input_units, working_input
 from xpcluster._primitives import Backend, staged
@@ -78,9 +79,16 @@ class Search:
     def swap_once(self, medoids: np.ndarray) -> np.ndarray:
         """Make the swap of a medoid with another row that lowers the cost most, if any does."""
         served, moved = self._serve(medoids), medoids.copy()
-        best = _best_swap(self.backend, self.x, served, n_clusters=len(medoids), metric=self.metric)
-        row, place = divmod(int(best), len(medoids))
-        moved[place] = row
+        backend, count = self.backend, len(medoids)
+        width = swap_width(backend, self.n_rows, self.metric, steepest=True, n_clusters=count)
+        options: dict[str, Any] = {"width": width, "n_clusters": count, "metric": self.metric}
+        starts = (min(start, self.n_rows - width) for start in range(0, self.n_rows, width))
+        found = (
+            _best_swap(backend, self.x, backend.asarray(start, backend.index), served, **options)
+            for start in starts
+        )
+        _, row, place = min(found, key=lambda swap: float(swap[0][0]))
+        moved[int(place[0])] = int(row[0])
         return moved if self._cost(self._serve(moved)) < self._cost(served) else medoids
 
     def _table(self, medoids: np.ndarray) -> Array:
@@ -131,18 +139,4 @@ def _totals(
     return backend.map_rows(block, rows.shape[0], 2 * rows.shape[0], 64)[0]
 
 
-@staged
-def _best_swap(
-    backend: Backend, x: Array, served: Served, *, n_clusters: int, metric: Metric | None
-) -> Array:
-    """``row * n_clusters + place`` of the swap that lowers the cost most."""
-    xp, n_rows, zero = backend.xp, x.shape[0], backend.full((), 0, backend.index)
-
-    def changes(distances: Array) -> Array:
-        return backend.swap_costs(distances, zero, distances.shape[1], served, n_clusters)[0, ...].mT
-
-    def block(rows: Rows) -> tuple[Array]:
-        return (changes(distances_to(backend, x, backend.indices(rows), n_rows, metric)),)
-
-    table = changes(x) if metric is None else backend.map_rows(block, n_rows, 2 * n_rows, 64)[0]
-    return xp.argmin(xp.reshape(table, (-1,)))
+_best_swap = staged(best_swap)

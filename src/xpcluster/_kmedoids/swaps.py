@@ -55,12 +55,35 @@ def build(backend: Backend, x: Array, *, n_rows: int, n_clusters: int, metric: M
     return backend.loop(lambda state: state[0][0] < n_clusters, add_medoid, start)[1][None, :]
 
 
-def _serve(backend: Backend, table: Array, n_runs: int) -> Served:
+def serve(backend: Backend, table: Array, n_runs: int) -> Served:
+    """From the (r * k, n) distances of the medoids."""
     xp = backend.xp
     table = xp.reshape(table, (n_runs, -1, table.shape[1]))
     nearest = xp.argmin(table, axis=1)
     others = xp.where(backend.arange(table.shape[1])[:, None] == nearest[:, None, :], xp.inf, table)
     return Served(nearest, xp.min(table, axis=1), xp.min(others, axis=1))
+
+
+def best_swap(
+    backend: Backend,
+    x: Array,
+    start: Array,
+    served: Served,
+    *,
+    width: int,
+    n_clusters: int,
+    metric: Metric | None,
+) -> tuple[Array, Array, Array]:
+    """For each run, the best swap with one of `width` rows from `start` on: its change, row and place."""
+    xp, (n_runs, n_rows) = backend.xp, served.first.shape
+    if metric is None and x.ndim == 2:
+        changes = backend.swap_costs(x, start, width, served, n_clusters)
+    else:
+        block = distances_to(backend, x, start + backend.arange(width), n_rows, metric)
+        changes = backend.swap_costs(block, start * 0, width, served, n_clusters)
+    changes = xp.reshape(changes.mT, (n_runs, -1))
+    best = xp.argmin(changes, axis=1)
+    return changes[backend.arange(n_runs), best], start + best // n_clusters, best % n_clusters
 
 
 @staged
@@ -83,13 +106,9 @@ def swap(
     def try_candidates(state: _State) -> _State:
         report(backend, "Rows tried since the last swap", lambda: state.n_idle, n_rows)
         start, served = xp.minimum(state.start, n_rows - width), state.served
-        if metric is None and x.ndim == 2:
-            changes = backend.swap_costs(x, start, width, served, n_clusters)
-        else:
-            block = distances_to(backend, x, start + backend.arange(width), n_rows, metric)
-            changes = backend.swap_costs(block, start * 0, width, served, n_clusters)
-        best = xp.argmin(xp.reshape(changes.mT, (n_runs, -1)), axis=1)
-        row, place = start + best // n_clusters, best % n_clusters
+        change, row, place = best_swap(
+            backend, x, start, served, width=width, n_clusters=n_clusters, metric=metric
+        )
         after = xp.where(start + width < n_rows, start + width, 0)
         state = state._replace(start=after, n_idle=state.n_idle + (start + width - state.start))
 
@@ -103,7 +122,7 @@ def swap(
             table = backend.put(state.table, slots, xp.where(better[:, None], to_new, to_old))
 
             def serve_again(rows: Array, by_row: Served) -> Served:
-                fresh = _serve(backend, xp.take(table, rows, axis=1), n_runs)
+                fresh = serve(backend, xp.take(table, rows, axis=1), n_runs)
                 return Served(
                     *(backend.put_columns(old, rows, new.mT) for old, new in zip(by_row, fresh, strict=True))
                 )
@@ -118,10 +137,10 @@ def swap(
                 n_idle=xp.where(xp.any(better), 0, state.n_idle),
             )
 
-        return backend.when(xp.min(changes) < 0, check_and_swap, state)
+        return backend.when(xp.min(change) < 0, check_and_swap, state)
 
     table = xp.reshape(xp.reshape(from_rows(medoids), (-1,)), (-1, n_rows))
-    served, zero = _serve(backend, table, n_runs), backend.full((), 0, backend.index)
+    served, zero = serve(backend, table, n_runs), backend.full((), 0, backend.index)
     state = _State(medoids, table, served, xp.sum(served.first, axis=1, dtype=backend.wide), zero, zero)
     state = backend.loop(lambda state: state.n_idle < n_rows, try_candidates, state)
     return state.medoids, state.cost
