@@ -45,9 +45,19 @@ def test_kmeans_counts_starts_as_scikit_learn(x, init, n_starts):
     assert_array_equal(KMeans(12, init=init, random_state=3).fit_predict(x), expected.labels)
 
 
-def test_kmeans_runs_given_centers_once(x):
-    with pytest.warns(UserWarning, match="one start"):
+@pytest.mark.parametrize("category", [UserWarning, RuntimeWarning])
+def test_kmeans_runs_given_centers_once(x, category):
+    with pytest.warns(category, match="one start"):
         KMeans(2, init=x[:2], n_init=5).fit(x)
+
+
+def test_only_the_estimator_gives_a_convergence_warning_for_too_few_points():
+    x = np.repeat(np.eye(2), 3, axis=0)
+    with pytest.warns(ConvergenceWarning, match="2 distinct points"):
+        KMeans(3).fit(x)
+    with pytest.warns(UserWarning, match="2 distinct points") as caught:
+        xc.kmeans(x, 3)
+    assert caught[0].category is UserWarning
 
 
 def test_kmeans_draws_from_a_random_state(x):
@@ -127,11 +137,32 @@ def test_pca(x, options, whiten):
         assert_allclose(getattr(ours, method)(), getattr(theirs, method)(), atol=1e-9)
 
 
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("fitted", [False, True])
+def test_pca_transforms_with_the_attributes_that_it_is_given(x, whiten, fitted):
+    theirs, ours = decomposition.PCA(2, whiten=whiten).fit(x * 3 + 1), PCA(4).fit(x) if fitted else PCA()
+    ours.set_params(whiten=whiten)
+    for name in ("components_", "mean_", "explained_variance_"):
+        setattr(ours, name, getattr(theirs, name))
+    assert_allclose(ours.transform(x), theirs.transform(x))
+    assert_allclose(ours.inverse_transform(x[:, :2]), theirs.inverse_transform(x[:, :2]))
+
+
+def test_pca_transforms_far_rows_as_it_fitted_them(x):
+    far, ours = (x + 1e5).astype(np.float32), PCA(2, whiten=True)
+    expected = decomposition.PCA(2, whiten=True, svd_solver="full").fit_transform(far.astype(float))
+    assert_allclose(ours.fit(far).transform(far), expected, atol=1e-5)
+
+
 def test_pca_of_no_components_is_all_noise(x):
     ours, theirs = PCA(0).fit(x), decomposition.PCA(0).fit(x)
     assert_same_attributes(ours, theirs)
     assert ours.transform(x).shape == (60, 0)
     assert ours.score(x) == pytest.approx(theirs.score(x))
+
+
+def test_pca_of_no_components_whitens_to_no_columns(x):
+    assert PCA(0, whiten=True).fit(x).transform(x).shape == (60, 0)
 
 
 def test_pca_of_wide_data(x):

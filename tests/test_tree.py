@@ -17,6 +17,8 @@ def test_readings_are_scipys(target, rng, small_budget, method):
         target.assert_equal(
             tree.cut(height=height), first_appearance(hierarchy.fcluster(z, height, "distance"))
         )
+    by_heights = [first_appearance(hierarchy.fcluster(z, height, "distance")) for height in (2.5, 0.9)]
+    target.assert_equal(tree.cut(height=[2.5, 0.9]), np.column_stack(by_heights))
     in_merge_order = np.c_[z[:, :2], np.arange(89), z[:, 3]]
     target.assert_equal(tree.cut([7, 2, 30]), hierarchy.cut_tree(in_merge_order, [7, 2, 30]))
     first_merges = np.r_[z[z[:, 0] < 90, 2], z[z[:, 1] < 90, 2]]

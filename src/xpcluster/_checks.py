@@ -1,10 +1,11 @@
 """Input checks. Each error names the argument, the cause and the way out."""
 
+import contextlib
 import functools
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from numbers import Integral, Real
@@ -21,6 +22,7 @@ from xpcluster._typing import Array, ArrayLike
 Choice = TypeVar("Choice")
 
 _doubts: ContextVar[list[tuple[Backend, Array]]] = ContextVar("doubts")
+_category: ContextVar[type[Warning]] = ContextVar("category", default=UserWarning)
 
 
 class Table(NamedTuple):
@@ -57,12 +59,22 @@ def refuse(backend: Backend, bad: Array, message: str | Callable[[], str]) -> No
         _doubts.get().append((backend, bad))
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] | None = None) -> None:
     """Warn at the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "xpcluster":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category or _category.get(), stacklevel=level)
+
+
+@contextlib.contextmanager
+def warning_as(category: type[Warning]) -> Iterator[None]:
+    """Give our warnings another library's category. Catching and repeating them is not thread-safe."""
+    token = _category.set(category)
+    try:
+        yield
+    finally:
+        _category.reset(token)
 
 
 def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
@@ -129,9 +141,16 @@ def _host_numbers(name: str, values: ArrayLike) -> np.ndarray:
         values = _frame_numbers(name, values)
     try:
         array = np.asarray(values)
-        return array.astype(float) if array.dtype == object else array
+        array = array.astype(float) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold only numbers, in rows of equal length ({error}).") from error
+    if array.dtype.kind not in "biuf" and "float16" not in str(array.dtype):  # bfloat16 has no kind.
+        raise _not_real(name, array)
+    return array
+
+
+def _not_real(name: str, array: Array) -> TypeError:
+    return TypeError(f"{name} must hold real numbers; got dtype {array.dtype}. Convert it first.")
 
 
 def _frame_numbers(name: str, native: Any) -> ArrayLike:
@@ -156,10 +175,8 @@ def as_floats(backend: Backend, name: str, values: ArrayLike) -> Array:
         return array
     if "float16" in str(array.dtype):
         return xp.astype(array, xp.float32)
-    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers; got dtype {array.dtype}. Convert it first.")
     if xp.isdtype(array.dtype, "complex floating"):
-        raise TypeError(f"{name} must hold real numbers; got dtype {array.dtype}. Convert it first.")
+        raise _not_real(name, array)
     narrow = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
     return xp.astype(array, xp.float32 if narrow else backend.default_float)
 
@@ -167,10 +184,7 @@ def as_floats(backend: Backend, name: str, values: ArrayLike) -> Array:
 def on_backend(backend: Backend, name: str, values: ArrayLike, dtype: Any) -> Array:
     """A side argument, which may always be a list or a NumPy array, on the data's device."""
     if library_of(values) == "numpy":
-        host = _host_numbers(name, values)
-        if host.dtype.kind not in "biuf":
-            raise TypeError(f"{name} must hold real numbers; got dtype {host.dtype}. Convert it first.")
-        return backend.asarray(host.astype(np.float64), dtype)
+        return backend.asarray(_host_numbers(name, values).astype(np.float64), dtype)
     return backend.xp.astype(check_library(backend, name, values), dtype)
 
 

@@ -159,6 +159,11 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
     return MDSResult(points * unit, values * unit * unit, squares, unit, source.settings[0])
 
 
+def kept_rows(fit: MDSResult) -> tuple[Array, Array]:
+    """A Euclidean fit's own copy of its rows, centered, and what one unit of them is worth."""
+    return fit._basis, fit._unit
+
+
 def classical_axes(backend: Backend, squares: Array, count: int) -> tuple[Array, Array]:
     """The points and eigenvalues for squared distances that are near 1 in size."""
     n_rows, fixed = squares.shape[0], backend.constant(squares)

@@ -12,6 +12,8 @@ from xpcluster._primitives.formulas import SQUARES
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import unit_for, working_magnitude
 
+_ROUNDING_NEAR_ONE = 2e-6  # Of a long product in float32, which may have been widened since.
+
 
 class Source(NamedTuple):
     """Input of the right shape: rows and their metric, or distances if `metric` is None."""
@@ -84,12 +86,13 @@ def _flaws(backend: Backend, x: Array, magnitude: Array) -> Array:
     xp, eps = backend.xp, float(backend.xp.finfo(x.dtype).eps)
     # What a matrix product leaves, also one in float32. A square root turns eps on the diagonal to its root.
     noise, ratio = 64 * eps * magnitude, max(4 * math.sqrt(eps), 1e-6)
+    # 1 - similarity has the rounding of a number near 1, however small the distances are.
+    noise = xp.maximum(noise, xp.minimum(magnitude / 100, _ROUNDING_NEAR_ONE))
     if x.ndim == 1:
         return xp.stack([xp.min(x) < -noise])
     excess, lowest = backend.asymmetry(x, ratio)
-    return xp.stack(
-        [lowest < -noise, excess > noise, xp.max(xp.abs(xp.linalg.diagonal(x))) > ratio * magnitude]
-    )
+    diagonal = xp.max(xp.abs(xp.linalg.diagonal(x)))
+    return xp.stack([lowest < -noise, excess > noise, diagonal > xp.maximum(noise, ratio * magnitude)])
 
 
 _RULES = (

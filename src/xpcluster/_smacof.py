@@ -136,15 +136,9 @@ def smacof(
             weights, weight_unit = _check_weights(backend, weights, n_rows, dtype)
         if start is not None:
             start = start / unit
-        elif init == "random":
-            start = xp.astype(backend.uniform(seed, range(1), (n_rows, count))[0, ...] - 0.5, dtype)
         else:
-            start = classical_axes(backend, _start_squares(backend, targets, weights), count)[0]
-            # No iteration could leave a column of zeros, so one starts as noise of rounding size.
             noise = xp.astype(backend.uniform(seed, range(1), (n_rows, count))[0, ...] - 0.5, dtype)
-            start = xp.where(
-                xp.any(start != 0, axis=0), start, noise * xp.max(xp.abs(start)) * xp.finfo(dtype).eps ** 0.5
-            )
+            start = noise if init == "random" else _classical_start(backend, targets, weights, noise)
         given, fixed = (targets, weights, start), backend.constant
         *found, n_iter, converged = _majorize(
             backend, fixed(targets), fixed(weights), fixed(start), max_iter, tol
@@ -204,6 +198,16 @@ def _square_weights(backend: Backend, weights: Array, largest: Array, *, n_rows:
     return weights, xp.any(
         spanning_tree(backend, unlinked, backend.full(n_rows, 0, weights.dtype), SQUARES).heights > 0
     )
+
+
+def _classical_start(backend: Backend, targets: Array, weights: Array | None, noise: Array) -> Array:
+    xp, start = (
+        backend.xp,
+        classical_axes(backend, _start_squares(backend, targets, weights), noise.shape[1])[0],
+    )
+    # No iteration could leave a column of zeros, so one starts as noise of rounding size.
+    faint = noise * xp.max(xp.abs(start)) * xp.finfo(noise.dtype).eps ** 0.5
+    return xp.where(xp.any(start != 0, axis=0), start, faint)
 
 
 @staged

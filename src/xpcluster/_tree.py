@@ -1,7 +1,7 @@
 """A hierarchical clustering, and what can be read from it."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,14 +74,16 @@ class Tree(Named):
             return xp.where(top == 0, 0.0, xp.sum(n_rows_joined * shares) / self.n_leaves)[()]
 
     @guarded
-    def cut(self, n_clusters: int | Sequence[int] | None = None, *, height: float | None = None) -> Array:
+    def cut(
+        self, n_clusters: int | Sequence[int] | None = None, *, height: float | Sequence[float] | None = None
+    ) -> Array:
         """Cut the tree into groups, numbered from 0 by first appearance, as R's ``cutree``.
 
         Parameters
         ----------
         n_clusters : int or list of m ints
             Make the first ``n - n_clusters`` merges, which always gives exactly that many groups.
-        height : float
+        height : float or list of m floats
             Or make the merges that come before the first one above this height. A merge at exactly
             this height is made.
 
@@ -92,22 +94,22 @@ class Tree(Named):
         if (n_clusters is None) == (height is None):
             raise ValueError("Pass either n_clusters or height to cut, but not both.")
         with running_on(self.merges) as backend:
-            xp, n_rows = backend.xp, self.n_leaves
-            if height is not None:
-                height = height if backend.is_traced(height) else check_real("height", height)
-                refuse(backend, xp.isnan(backend.asarray(height)), "height must be a number, not NaN.")
-                above = xp.astype(self.heights > height, backend.index)
-                return layout.cut(
-                    backend, *self._checked_layout(backend), xp.count_nonzero(xp.cumulative_sum(above) == 0)
-                )
-            counts = to_host(n_clusters)
-            if counts.ndim > 1 or counts.size == 0:
-                raise ValueError(f"n_clusters must be a count or a flat list of counts; got {n_clusters!r}.")
-            checked = [
-                check_count("n_clusters", k, 1, n_rows, "the number of rows") for k in counts.ravel().tolist()
-            ]
-            cuts = [layout.cut(backend, *self._checked_layout(backend), n_rows - k) for k in checked]
-            return xp.stack(cuts, axis=1) if counts.ndim else cuts[0]
+            if height is None:
+                counts, listed = _one_or_many(backend, "n_clusters", n_clusters)
+                n_merges = [self._merges_for_count(count) for count in counts]
+            else:
+                heights, listed = _one_or_many(backend, "height", height)
+                n_merges = [self._merges_up_to(backend, level) for level in heights]
+            cuts = [layout.cut(backend, *self._checked_layout(backend), made) for made in n_merges]
+            return backend.xp.stack(cuts, axis=1) if listed else cuts[0]
+
+    def _merges_for_count(self, n_clusters: int) -> int:
+        return self.n_leaves - check_count("n_clusters", n_clusters, 1, self.n_leaves, "the number of rows")
+
+    def _merges_up_to(self, backend: Backend, height: Any) -> Array:
+        xp, height = backend.xp, height if backend.is_traced(height) else check_real("height", height)
+        refuse(backend, xp.isnan(backend.asarray(height)), "height must be a number, not NaN.")
+        return xp.count_nonzero(xp.cumulative_sum(xp.astype(self.heights > height, backend.index)) == 0)
 
     @guarded
     def cophenetic(self) -> Array:
@@ -194,6 +196,14 @@ class Tree(Named):
                 **({"leaves": name_list(self.names, to_host(self.order), 6)} if self.names else {}),
             },
         )
+
+
+def _one_or_many(backend: Backend, name: str, values: Any) -> tuple[list[Any], bool]:
+    """The values as a list, and whether they came as one."""
+    array = values if backend.is_traced(values) else to_host(values)
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(f"{name} must be one number or a flat list of them; got {values!r}.")
+    return list(array.ravel()) if backend.is_traced(values) else array.ravel().tolist(), array.ndim == 1
 
 
 def _smooth_correlation(backend: Backend, x: Array, heights: Array, *, metric: Metric | None) -> Array:

@@ -276,7 +276,11 @@ def _solve(
 
 def above_rounding(backend: Backend, sdev: Array, n_columns: int) -> Array:
     """Which components have a variance that rounding alone cannot explain."""
-    return sdev > sdev[0] * 4 * math.sqrt(n_columns) * float(backend.xp.finfo(sdev.dtype).eps)
+    return sdev > sdev[:1] * 4 * math.sqrt(n_columns) * float(backend.xp.finfo(sdev.dtype).eps)
+
+
+def whitening_gains(backend: Backend, sdev: Array, n_columns: int) -> Array:
+    return backend.xp.where(above_rounding(backend, sdev, n_columns), 1 / _nonzero(backend, sdev), 0.0)
 
 
 @staged
@@ -284,7 +288,7 @@ def _finish(backend: Backend, axes: Axes, unit: Array, *, n_rows: int) -> tuple[
     xp, (singular, vectors, column_squares), dtype = backend.xp, axes, axes.singular.dtype
     sdev = singular / math.sqrt(n_rows - 1) * unit
     ratios = xp.astype(singular * singular / _nonzero(backend, xp.sum(column_squares)), dtype)
-    gains = xp.where(above_rounding(backend, sdev, vectors.shape[0]), 1 / _nonzero(backend, sdev), 0.0)
+    gains = whitening_gains(backend, sdev, vectors.shape[0])
     column_sdev = xp.astype(xp.sqrt(column_squares / (n_rows - 1)), dtype) * unit
     return (vectors * axis_signs(backend, vectors)).mT, sdev, ratios, gains, column_sdev
 

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any, Self
 
 from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
 
-from xpcluster._checks import check_starts, check_weights, choose, on_backend, warn
+from xpcluster._checks import check_starts, check_weights, choose, on_backend, warn, warning_as
 from xpcluster._dispatch import running_on
 from xpcluster._distances import pairwise_distances
 from xpcluster._kmeans import kmeans
@@ -15,6 +16,10 @@ from xpcluster._typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, check_option, seed_from, shows_progress, unsupported
 
 _AUTO_STARTS = {"k-means++": 1, "random": 10}
+
+
+class _OneStartWarning(UserWarning, RuntimeWarning):
+    """Filters written for scikit-learn expect a RuntimeWarning here; all our warnings are UserWarnings."""
 
 
 class KMeans(ClusterMixin, Transformer):
@@ -69,17 +74,18 @@ class KMeans(ClusterMixin, Transformer):
         """Cluster the rows of `X`."""
         check_option("algorithm", self.algorithm, "lloyd", "elkan")
         n_starts, x = self._count_starts(), self._check_rows(X, reset=True)
-        fit = kmeans(
-            x,
-            self.n_clusters,
-            init=self.init,
-            n_init=n_starts,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            sample_weight=_row_weights(x, sample_weight),
-            seed=seed_from(self.random_state),
-            progress=shows_progress(self.verbose),
-        )
+        with warning_as(ConvergenceWarning):
+            fit = kmeans(
+                x,
+                self.n_clusters,
+                init=self.init,
+                n_init=n_starts,
+                max_iter=self.max_iter,
+                tol=self.tol,
+                sample_weight=_row_weights(x, sample_weight),
+                seed=seed_from(self.random_state),
+                progress=shows_progress(self.verbose),
+            )
         self.cluster_centers_, self.labels_ = fit.centers, fit.labels
         self.inertia_, self.n_iter_ = float(fit.inertia), fit.n_iter
         self._result, self._n_features_out = fit, fit.centers.shape[0]
@@ -120,7 +126,7 @@ class KMeans(ClusterMixin, Transformer):
             usual = choose("init", self.init, _AUTO_STARTS)
             return n_starts or usual
         if n_starts not in (None, 1):
-            warn(f"init gives the centers, so there is one start, not n_init={n_starts}.")
+            warn(f"init gives the centers, so there is one start, not n_init={n_starts}.", _OneStartWarning)
         return 1
 
 

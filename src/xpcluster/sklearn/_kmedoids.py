@@ -1,6 +1,5 @@
 """k-medoids as an estimator, with scikit-learn-extra's names."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +7,9 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-import xpcluster as xc
 from xpcluster._checks import check_count, check_finite, choose, on_backend, warn
 from xpcluster._dispatch import running_on
+from xpcluster._kmedoids import kmedoids
 from xpcluster._kmedoids.stepwise import STARTS, STEPS, Search
 from xpcluster._precomputed import check_source
 from xpcluster._primitives import Backend
@@ -79,15 +78,11 @@ class KMedoids(ClusterMixin, Transformer):
                 and self.init == "auto"
                 and self.max_iter == _MAX_ITER
             ):
-                fit = xc.kmedoids(
+                fit = kmedoids(
                     data, self.n_clusters, metric=options["metric"], seed=seed_from(self.random_state)
                 )
-                self.medoid_indices_, self.labels_, self.inertia_, self.n_iter_ = (
-                    fit.medoids,
-                    fit.labels,
-                    float(fit.cost),
-                    1,
-                )
+                self.medoid_indices_, self.labels_ = fit.medoids, fit.labels
+                self.inertia_, self.n_iter_ = float(fit.cost), 1
             else:
                 source = check_source(backend, data, options["metric"], 2, min_rows=1)
                 search = Search(backend.for_work(source.work), source)
@@ -143,7 +138,7 @@ class KMedoids(ClusterMixin, Transformer):
                 return medoids, number
         if max_iter:
             message = f"The medoids were still moving after max_iter={max_iter} iterations. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return medoids, max(max_iter - 1, 0)
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpcluster._checks import check_count, check_flag, check_real, on_backend, warn
 from xpcluster._dispatch import running_on
-from xpcluster._mds import mds
+from xpcluster._mds import kept_rows, mds
 from xpcluster._smacof import SmacofResult, smacof
 from xpcluster._typing import Array, ArrayLike
 from xpcluster.sklearn._base import (
@@ -81,7 +81,8 @@ class ClassicalMDS(_Scaling):
         fit = mds(data, count, **options)
         points, self.eigenvalues_ = flipped(fit.points, negative_axes(fit.points)), fit.eigenvalues
         if fit.metric == "euclidean":  # So fast that a second copy of the rows would show.
-            self._keep(points, fit._basis, options, fit._unit)
+            rows, unit = kept_rows(fit)
+            self._keep(points, rows, options, unit)
         else:
             self._keep(points, data, options)
         return self

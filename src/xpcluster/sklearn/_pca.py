@@ -1,6 +1,5 @@
 """`pca` as an estimator, with the likelihood of probabilistic PCA (Tipping and Bishop, 1999)."""
 
-import dataclasses
 import math
 from numbers import Integral, Real
 from typing import Any, Self
@@ -9,10 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpcluster._checks import check_count, check_finite
 from xpcluster._dispatch import running_on, to_host
-from xpcluster._pca import PCAResult, pca
-from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows
-from xpcluster._primitives.records import Standardizer
+from xpcluster._pca import PCAResult, model, pca
 from xpcluster._typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, check_option, flipped, negative_axes, unsupported
 
@@ -117,7 +113,9 @@ class PCA(Transformer):
             return float(backend.xp.mean(likelihoods))
 
     def _projection(self) -> PCAResult:
-        return dataclasses.replace(self._result, components=self.components_)
+        # Callers replace these attributes, or set saved ones on a new estimator, as scikit-learn allows.
+        variances = self.explained_variance_ if self.whiten else None
+        return model.projection(self.components_, self.mean_, variances, getattr(self, "_result", None))
 
     def _fit(self, X: ArrayLike) -> tuple[Array, Array]:
         """Set the attributes. Returns the scores, and which of their columns are still to flip."""
@@ -129,15 +127,15 @@ class PCA(Transformer):
             running = to_host(fit.explained_variance_ratio).cumsum(dtype=float)
             count = 1 + int((running[:-1] <= self.n_components).sum())
         with running_on(x) as backend:
-            self.noise_variance_ = _noise_variance(backend, x, fit, count)
-            fit = _first_components(backend, fit, count)
+            self.noise_variance_ = model.noise_variance(backend, x, fit, count)
+            fit = model.first_components(backend, fit, count)
             flips = negative_axes(fit.components.mT)
             self.components_ = flipped(fit.components.mT, flips).mT
             self.singular_values_ = fit.sdev * math.sqrt(x.shape[0] - 1)
         self.explained_variance_, self.mean_ = fit.explained_variance, fit.center
         self.explained_variance_ratio_ = fit.explained_variance_ratio
         self.n_samples_, self.n_components_, self._n_features_out = x.shape[0], count, count
-        self._result = dataclasses.replace(fit, scores=None, _row_lengths=None)  # Keep nothing per row.
+        self._result = model.without_rows(fit)
         return fit.scores, flips
 
     def _fixed_count(self, most: int) -> int | None:
@@ -152,42 +150,3 @@ class PCA(Transformer):
         if not 0 < float(wanted) < 1:
             raise ValueError(f"n_components must be a count, or a share between 0 and 1; got {wanted}.")
         return None
-
-
-def _first_components(backend: Backend, fit: PCAResult, count: int) -> PCAResult:
-    if count == fit.sdev.shape[0]:
-        return fit
-    return dataclasses.replace(
-        fit,
-        scores=fit.scores[:, :count],
-        components=backend.xp.asarray(fit.components[:count, :], copy=True),
-        sdev=fit.sdev[:count],
-        explained_variance_ratio=fit.explained_variance_ratio[:count],
-        _gains=None if fit._gains is None else fit._gains[:count],
-    )
-
-
-def _noise_variance(backend: Backend, x: Array, fit: PCAResult, count: int) -> float:
-    variances, n_left_out = to_host(fit.sdev).astype(float) ** 2, min(x.shape) - count
-    if n_left_out == 0:
-        return 0.0
-    if len(variances) == min(x.shape):
-        return float(variances[count:].mean())
-    total = (to_host(fit._column_sdev).astype(float) ** 2).sum()
-    rest = total - variances[:count].sum()
-    # Only where that difference has lost half its digits is it worth another pass over the rows.
-    if rest < total * math.sqrt(backend.xp.finfo(x.dtype).eps):
-        rest = float(_residual_squares(backend, x, fit._standardizer, fit.components)) / (x.shape[0] - 1)
-    return float(rest / n_left_out)
-
-
-@staged
-def _residual_squares(backend: Backend, x: Array, standardizer: Standardizer, components: Array) -> Array:
-    xp = backend.xp
-
-    def block(rows: Rows) -> tuple[Array]:
-        centered = backend.standardize(x[rows, ...], standardizer)
-        residuals = xp.astype(centered - (centered @ components.mT) @ components, backend.wide)
-        return (xp.sum(xp.vecdot(residuals, residuals), keepdims=True),)
-
-    return backend.sum_rows(block, x.shape[0], 4 * x.shape[1])[0][0]
