@@ -5,6 +5,7 @@ from sklearn.cluster import KMeans
 
 import xpcluster as xc
 from oracles import assert_nearest, blobs, first_appearance
+from xpcluster._primitives import Backend
 
 f4 = np.float32
 INITS = ["k-means++", "random", "random-partition"]
@@ -37,6 +38,21 @@ def test_iterations_are_scikit_learns(target, rng, small_budget):
     assert_consistent(target, fit, x)
     y = target.round(blobs(rng, 1500, 20))
     target.assert_equal(fit.predict(target.asarray(y)), expected.predict(y))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_queued_iterations_change_nothing(rng, monkeypatch, metric):
+    # From this start clusters empty and wear out along the way, and each stops the queue.
+    x = blobs(rng, 400, 3, spread=1) ** 3
+    start = np.r_[x[:10] * 0.1, [[1e3, 0, 0]]]
+    endings = [{"max_iter": count, "tol": 0} for count in (1, 2, 3, 9, 12, 300)] + [{"tol": 1e-2}]
+    expected = [xc.kmeans(x, 11, init=start, metric=metric, **ending) for ending in endings]
+    monkeypatch.setattr(Backend, "unread_steps", 4)
+    for ending, plain in zip(endings, expected, strict=True):
+        fit = xc.kmeans(x, 11, init=start, metric=metric, **ending)
+        assert (fit.n_iter, fit.converged) == (plain.n_iter, plain.converged)
+        assert np.array_equal(fit.labels, plain.labels)
+        assert np.array_equal(fit.centers, plain.centers)
 
 
 @pytest.mark.parametrize("init", INITS)

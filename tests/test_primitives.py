@@ -10,8 +10,9 @@ from oracles import blobs, merged_row
 from xpcluster._linkage.methods import find_method
 from xpcluster._metrics import METRICS, find_metric
 from xpcluster._primitives import pairs, search, staged
+from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Neighbours, Pairs, Points, Served, Standardizer
+from xpcluster._primitives.records import Moments, Neighbours, Pairs, Points, Served, Standardizer
 
 KERNEL_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
 pytestmark = pytest.mark.usefixtures("small_budget")
@@ -148,6 +149,16 @@ def test_distance_block_at_the_edges_of_tiles(target, run, rng, shape):
     target.assert_close(run(lambda b, x: b.distance_block(x, None, SQUARES), x), cdist(x, x, "sqeuclidean"))
     if len(x) > 1:
         target.assert_close(run(lambda b, x: b.condensed_distances(x, SQUARES), x), pdist(x, "sqeuclidean"))
+
+
+@pytest.mark.dtype("float32")
+def test_large_distance_blocks_keep_the_digits_of_close_pairs(target, run, rng):
+    x = rng.normal(size=(520, 33)) + 1e4 * (np.arange(520) > 400)[:, None]
+    x[300], x[7] = x[2], x[9] + 1e-5
+    x, kernel = target.round(x), METRICS["euclidean"].kernel
+    matrix = run(lambda b, x: b.distance_block(x, None, kernel), x)
+    target.assert_close(matrix, cdist(x, x), rtol=1e-6, scale=0)
+    assert np.array_equal(target.host(matrix), target.host(matrix).T)
 
 
 def test_pair_positions_are_scipys(target, run):
@@ -427,6 +438,83 @@ def test_capped_squares(target, run, rng, n_sets, n_trials):
     weights, caps = target.round(rng.random(530)), target.round(rng.random((2, 530)) * 8)
     expected = np.minimum(((x[:, None] - trials[:, :, None]) ** 2).sum(axis=3) * weights, caps[:, None])
     target.assert_close(run(lambda b, *arrays: b.capped_squares(*arrays), x, weights, trials, caps), expected)
+
+
+def test_assign_settles_close_calls_from_differences(target, run, rng):
+    # Far apart, so that within a cloud no product tells the centers apart.
+    x = target.round(rng.normal(size=(1100, 20)) + 1e4 * (np.arange(1100) % 11 == 0)[:, None])
+    path = np.stack([x[:70], target.round(x[:70] + rng.normal(size=(70, 20)) * 0.02)])[:, None]
+
+    def follow(backend, x, path):
+        first = backend.assign(x, path[0, ...])
+        return first.labels, backend.assign(x, path[1, ...], first).labels
+
+    for labels, centers in zip(run(follow, x[None], path), path, strict=True):
+        target.assert_equal(labels, [cdist(x, centers[0]).argmin(axis=1)])
+
+
+def test_advance_means_moves_only_routine_runs(target, run, rng):
+    # The runs: routine, no row moved, an empty cluster, worn weight, worn squares, a small shift.
+    centers, offset = (target.round(rng.normal(size=(6, 5, 70))) for _ in range(2))
+    weight, square, moved, least = np.full((6, 5), 3.0), np.full((6, 5), 900.0), np.ones(6, int), np.zeros(6)
+    peak_weight, peak_square = weight.copy(), square.copy()
+    moved[1], weight[2, 4], peak_weight[2, 4], peak_weight[3, 1], peak_square[4, 0] = 0, 0, 0, 24, 1e6
+    least[[0, 5]] = ((offset / 3) ** 2).sum(axis=(1, 2))[[0, 5]] * [0.99, 1.01]
+
+    def advance(backend, centers, moved, *floats):
+        least, peak_square, peak_weight, *sums = (backend.xp.astype(a, backend.wide) for a in floats)
+        sums = Moments(moved, backend.full((6, 5), 2, backend.index), *sums)
+        return backend.advance_means(Clusters(centers, sums, peak_square, peak_weight), sums, least)
+
+    found, routine = run(advance, centers, moved, least, peak_square, peak_weight, weight, offset, square)
+    assert list(target.host(routine, "b")) == [True] + [False] * 5
+    step = np.zeros_like(offset)
+    step[0] = offset[0] / 3
+    target.assert_close(found.centers, centers + step)
+    target.assert_equal(found.sums.sizes, np.full((6, 5), 4))
+    expected = (
+        2 * weight,
+        2 * offset - 6 * step,
+        2 * square - 6 * (step**2).sum(axis=2),
+        np.maximum(peak_square, 2 * square),
+        np.maximum(peak_weight, 2 * weight),
+    )
+    for actual, wanted in zip((*found.sums[2:], *found[2:]), expected, strict=True):
+        np.testing.assert_allclose(target.backend().to_host(actual), wanted, target.rtol, target.rtol)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_best_trial_lowers_the_total_most(target, run, rng, weighted):
+    x, trials = target.round(blobs(rng, 1100, 19) + 1e3), np.array([[5, 900, 31], [1099, 1099, 7]])
+    weights = target.round(rng.random(1100) * (rng.random(1100) < 0.9)) if weighted else np.ones(1100)
+    caps = target.round(cdist(x[:9], x, "sqeuclidean").min(axis=0) * weights * [[1], [0.9]])
+    masses = np.minimum(((x - x[trials][:, :, None]) ** 2).sum(axis=3) * weights, caps[:, None])
+    best = masses.sum(axis=2).argmin(axis=1)
+
+    def choose(backend, x, weights, trials, caps):
+        return backend.best_trial(x, weights if weighted else None, trials, caps)[:3]
+
+    rows, mass, block_sums = run(choose, x[None], weights, trials, caps)
+    target.assert_equal(rows, trials[[0, 1], best])
+    target.assert_close(mass, masses[[0, 1], best])
+    expected = np.add.reduceat(masses[[0, 1], best], [0, 1024], axis=1)
+    np.testing.assert_allclose(target.backend().to_host(block_sums), expected, rtol=target.rtol)
+
+
+def test_sample_rows_inverts_the_running_sums(target, run, rng):
+    mass, draws = rng.integers(3, size=(2, 2500)) * 1.0, rng.integers(64, size=(2, 5, 2)) / 64
+    mass[1, :1030], draws[:, 0] = 0, 0
+
+    def invert(values, draw):
+        return np.searchsorted(np.cumsum(values), draw * values.sum(), side="right")
+
+    def row(mass, sums, first, second):
+        top = 1024 * invert(sums, first)
+        return top + invert(mass[top : top + 1024], second)
+
+    sums = np.add.reduceat(mass, [0, 1024, 2048], axis=1)
+    expected = [[row(mass[r], sums[r], *pair) for pair in draws[r]] for r in range(2)]
+    target.assert_equal(run(lambda b, *arrays: b.sample_rows(*arrays), mass, sums, draws), expected)
 
 
 def test_standardize_and_segment_sum(target, run, rng):

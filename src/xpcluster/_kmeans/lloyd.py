@@ -1,20 +1,24 @@
 """Lloyd's iterations for a batch of r runs, with sums updated from the rows that moved."""
 
+import functools
 from typing import NamedTuple
 
 from xpcluster._kmeans import passes
-from xpcluster._kmeans.passes import pick_rows
 from xpcluster._metrics import unit_length
+from xpcluster._parts import Parts
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import add_parts
+from xpcluster._primitives.centers import (
+    WEIGHT_DROP,
+    Clusters,
+    Projection,
+    is_worn,
+    move_to_means,
+    pick_rows,
+    with_change,
+)
 from xpcluster._primitives.records import Assignment, Moments
 from xpcluster._progress import report
 from xpcluster._typing import Array
-
-# A cluster's sums are taken afresh once its squares or its weight fall this far below their peak,
-# as taking rows out of a sum leaves the rounding of the peak behind.
-_SQUARE_DROP = 256
-_WEIGHT_DROP = 4
 
 # `tol` is relative to the variance of the data, but to no more than this many times the variance
 # within clusters: else a few far rows would end the fit at once.
@@ -35,15 +39,8 @@ class Runs(NamedTuple):
     converged: Array
 
 
-class _Clusters(NamedTuple):
-    centers: Array
-    sums: Moments
-    peak_square: Array
-    peak_weight: Array
-
-
 class _State(NamedTuple):
-    clusters: _Clusters
+    clusters: Clusters
     assignment: Assignment
     changed: Array
     n_iter: Array
@@ -65,28 +62,6 @@ def split_squares(backend: Backend, centers: Array, sums: Moments) -> tuple[Arra
     means = means - xp.sum(weight * means, axis=1, keepdims=True) / xp.sum(weight, axis=1, keepdims=True)
     within = sums.square - xp.vecdot(shift, sums.offset)
     return xp.sum(within, axis=1), xp.sum(sums.weight * xp.vecdot(means, means), axis=1)
-
-
-def _move_to_means(backend: Backend, clusters: _Clusters, active: Array, spherical: bool) -> _Clusters:
-    """Move the centers of the `active` runs, and restate the sums about the new centers."""
-    xp, (centers, sums, _, peak_weight) = backend.xp, clusters
-    movable = (sums.weight * _WEIGHT_DROP > peak_weight) & active[:, None]
-    means = centers + sums.offset / xp.where(movable, sums.weight, 1.0)[..., None]
-    if spherical:
-        means, cancelled = unit_length(backend, means)
-        movable = movable & ~cancelled
-    moved = xp.where(movable[..., None], xp.astype(means, centers.dtype), centers)
-    step = xp.astype(moved, backend.wide) - centers
-    offset = sums.offset - sums.weight[..., None] * step
-    square = xp.maximum(sums.square - xp.vecdot(step, sums.offset + offset), 0.0)
-    return clusters._replace(centers=moved, sums=sums._replace(offset=offset, square=square))
-
-
-def _worn(backend: Backend, clusters: _Clusters) -> Array:
-    """Which runs have sums that must be taken afresh."""
-    _, sums, peak_square, peak_weight = clusters
-    lighter = (peak_weight >= _WEIGHT_DROP * sums.weight) & (peak_weight > 0)
-    return backend.xp.any(lighter | (peak_square > _SQUARE_DROP * sums.square), axis=1)
 
 
 def _relocate_empty(
@@ -116,6 +91,46 @@ def _relocate_empty(
     return backend.loop(lambda state: xp.any(state[1]), place_one, (centers, empty, squares))[0]
 
 
+def _coast(
+    backend: Backend,
+    x: Array,
+    weights: Array | None,
+    state: _State,
+    max_iter: int,
+    per_value: Array,
+    project: Projection | None,
+) -> _State:
+    """The routine iterations of one run, queued without waiting for each one's outcome.
+
+    At the first that is not routine the centers stay put. Then no row moves, so those queued behind it
+    change nothing.
+    """
+    xp, (clusters, assignment) = backend.xp, state[:2]
+    n_before = backend.read(state.n_iter[0])
+    # No larger shift can end the fit, as the squares only fall and their total about the mean is fixed.
+    total = sum(split_squares(backend, *clusters[:2]))
+    least_shift = 1.01 * per_value * xp.minimum(_MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1), total)
+    change = Moments(xp.astype(state.changed, backend.index), *map(xp.zeros_like, clusters.sums[1:]))
+    moved, taken, next_read = [change.moved], [state.done], 1
+    for count in range(1, max_iter - n_before):
+        clusters, routine = backend.advance_means(clusters, change, least_shift, project)
+        taken.append(routine)
+        if count == next_read:
+            if not backend.read(routine[0]):
+                break
+            report(backend, "k-means iterations", (n_before + count).__int__, None)
+            # The gaps double, so that little is queued in vain.
+            next_read += min(count, backend.unread_steps)
+        labels, assignment = assignment.labels, backend.assign(x, clusters.centers, assignment)
+        change = backend.moments(x, weights, clusters.centers, assignment.labels, labels)
+        moved.append(change.moved)
+    else:
+        clusters = with_change(backend, clusters, change)
+    n_taken = xp.sum(xp.astype(xp.concat(taken), backend.index), keepdims=True)
+    changed = xp.concat(moved)[n_taken] > 0
+    return _State(clusters, assignment, changed, state.n_iter + n_taken, state.converged, state.done)
+
+
 @staged
 def lloyd(
     backend: Backend,
@@ -131,16 +146,17 @@ def lloyd(
     xp, n_runs = backend.xp, centers.shape[0]
     # Unit vectors along one line differ by rounding; they are not distinct points.
     floor = (8 * float(xp.finfo(x.dtype).eps)) ** 2 if spherical else 0.0
-    centers = unit_length(backend, centers)[0] if spherical else centers
+    project = functools.partial(unit_length, backend) if spherical else None
+    centers = centers if project is None else project(centers)[0]
     assignment = passes.assign(backend, x, centers)
     sums = passes.moments(backend, x, weights, centers, assignment.labels)
     per_value = tol / (xp.sum(sums.weight, axis=1) * x.shape[2])
 
-    def update_centers(state: _State) -> tuple[_Clusters, Array]:
+    def update_centers(state: _State) -> tuple[Clusters, Array]:
         """The means of the current labels, and which runs they settle."""
         labels, active = state.assignment.labels, ~state.done
 
-        def review(clusters: _Clusters, fresh: Array) -> tuple[_Clusters, Array, Array, Array]:
+        def review(clusters: Clusters, fresh: Array) -> tuple[Clusters, Array, Array, Array]:
             step = xp.astype(clusters.centers, backend.wide) - state.clusters.centers
             shift = xp.sum(step * step, axis=(1, 2))
             small = shift <= per_value * _MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1)
@@ -151,20 +167,20 @@ def lloyd(
             )
             settled = small | ~state.changed
             last = settled | (state.n_iter + 1 >= max_iter)
-            return clusters, settled, fresh, active & (_worn(backend, clusters) | (last & ~fresh))
+            return clusters, settled, fresh, active & (is_worn(backend, clusters) | (last & ~fresh))
 
-        def resum(pending: tuple[_Clusters, Array, Array, Array]) -> tuple[_Clusters, Array, Array, Array]:
+        def resum(pending: tuple[Clusters, Array, Array, Array]) -> tuple[Clusters, Array, Array, Array]:
             old, _, fresh, due = pending
             sums = passes.moments(backend, x, weights, old.centers, passes.only_runs(backend, labels, due))
-            clusters = _Clusters(
+            clusters = Clusters(
                 old.centers,
                 Moments(*(_per_run(backend, due, a, b) for a, b in zip(sums, old.sums, strict=True))),
                 _per_run(backend, due, sums.square, old.peak_square),
                 _per_run(backend, due, sums.weight, old.peak_weight),
             )
-            return review(_move_to_means(backend, clusters, due, spherical), fresh | due)
+            return review(move_to_means(backend, clusters, due, project), fresh | due)
 
-        first = review(_move_to_means(backend, state.clusters, active, spherical), state.n_iter == 0)
+        first = review(move_to_means(backend, state.clusters, active, project), state.n_iter == 0)
         return backend.loop(lambda pending: xp.any(pending[3]), resum, first)[:2]
 
     def iterate(state: _State) -> _State:
@@ -179,25 +195,26 @@ def lloyd(
         )
         assignment = passes.assign(backend, x, centers, state.assignment)
         change = passes.moments(backend, x, weights, centers, assignment.labels, labels)
-        sums = Moments(*add_parts(sums, change))
+        clusters = with_change(backend, Clusters(centers, sums, peak_square, peak_weight), change)
         # A cluster that has just been filled or emptied means another iteration.
-        steady = xp.all((sums.weight * _WEIGHT_DROP > peak_weight) == (peak_weight > 0), axis=1)
+        steady = xp.all((clusters.sums.weight * WEIGHT_DROP > peak_weight) == (peak_weight > 0), axis=1)
         converged = state.converged | (active & settled & steady)
         n_iter = state.n_iter + xp.astype(active, backend.index)
-        clusters = _Clusters(
-            centers, sums, xp.maximum(peak_square, sums.square), xp.maximum(peak_weight, sums.weight)
-        )
         return _State(
             clusters, assignment, change.moved > 0, n_iter, converged, converged | (n_iter >= max_iter)
         )
 
+    def coast_and_iterate(state: _State) -> _State:
+        return iterate(_coast(backend, x, weights, state, max_iter, per_value, project))
+
+    coasts = backend.unread_steps and n_runs == 1 and not isinstance(x, Parts)
     no = backend.full(n_runs, False, xp.bool)
-    clusters = _Clusters(centers, sums, sums.square, sums.weight)
+    clusters = Clusters(centers, sums, sums.square, sums.weight)
     state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)
-    state = backend.loop(lambda state: ~xp.all(state.done), iterate, state)
+    state = backend.loop(lambda state: ~xp.all(state.done), coast_and_iterate if coasts else iterate, state)
     centers, labels = state.clusters.centers, state.assignment.labels
     # The last iteration took its sums afresh; only the rows that it then moved can have worn them.
-    worn = xp.any(_worn(backend, state.clusters))
+    worn = xp.any(is_worn(backend, state.clusters))
     sums = backend.when(
         worn, lambda _: passes.moments(backend, x, weights, centers, labels), state.clusters.sums
     )

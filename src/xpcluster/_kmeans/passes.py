@@ -10,18 +10,11 @@ import numpy as np
 from xpcluster._parts import Parts, over_rows, per_row
 from xpcluster._parts.plan import Part, mapped
 from xpcluster._primitives import Backend
+from xpcluster._primitives.centers import pick_rows
 from xpcluster._primitives.control import Rows, add_parts
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Assignment, Moments
 from xpcluster._typing import Array
-
-
-def pick_rows(backend: Backend, x: Array, rows: Array) -> Array:
-    """For each run its own `rows`: (1 or r, n, d) and (r, t) -> (r, t, d)."""
-    xp = backend.xp
-    flat = rows + backend.arange(x.shape[0])[:, None] * x.shape[1]
-    picked = xp.take(xp.reshape(x, (-1, x.shape[2])), xp.reshape(flat, (-1,)), axis=0)
-    return xp.reshape(picked, (*rows.shape, x.shape[2]))
 
 
 def assign(backend: Backend, x: Array, centers: Array, previous: Assignment | None = None) -> Assignment:
