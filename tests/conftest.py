@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -21,7 +22,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--libraries",
         default=",".join(LIBRARIES),
-        help="comma-separated; also torch, or triton (interpreted)",
+        help="comma-separated; also torch, triton (interpreted), or stand-in and stand-in-triton (for CuPy)",
     )
 
 
@@ -38,6 +39,14 @@ def pytest_generate_tests(metafunc):
         libraries = metafunc.config.getoption("libraries").split(",")
         targets = [Target(library, np.dtype(dtype)) for library in libraries for dtype in dtypes]
         metafunc.parametrize("target", targets, ids=str, indirect=True)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _stand_in_for_cupy(request):
+    """Tests that name CuPy themselves, as with ``backend="cupy"``, get the stand-in too."""
+    library = request.config.getoption("libraries")
+    with Target(library, np.dtype(float)).active() if library == "stand-in" else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")

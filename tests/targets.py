@@ -45,6 +45,9 @@ class Target:
                 stack.enter_context(pytest.importorskip("jax").enable_x64(not self.single))
             elif self.library == "triton":
                 stack.enter_context(importlib.import_module("triton_interpreter").active())
+            elif self.library.startswith("stand-in"):
+                stand_in = importlib.import_module("cupy_stand_in")
+                stack.enter_context(stand_in.active(kernels=self.library == "stand-in-triton"))
             elif self.library == "cupy" and library_of(xc.asarray([0.0], "auto")) != "cupy":
                 pytest.skip("CuPy or a GPU is missing")
             yield self
@@ -62,6 +65,8 @@ class Target:
             return strict.asarray(values, device=strict.Device("device1"))
         if self.library == "torch":
             return importlib.import_module("torch").asarray(values)
+        if self.library.startswith("stand-in"):
+            return xc.asarray(values, "cupy")
         if self.library in ("jax", "cupy"):
             return xc.asarray(values, self.library)
         values.flags.writeable = False

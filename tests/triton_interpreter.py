@@ -31,18 +31,25 @@ def active():
 
 
 @functools.cache
-def _interpreted_backend():
+def start():
+    """Load Triton as an interpreter."""
     if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
         pytest.fail("Triton is already loaded as a compiler. Run --libraries=triton by itself.")
     os.environ["TRITON_INTERPRET"] = "1"
     pytest.importorskip("triton")
     _adapt_interpreter()
+
+
+@functools.cache
+def _interpreted_backend():
+    start()
     from xpcluster_cupy.overrides import KernelBackend
 
     @dataclass(frozen=True)
     class InterpretedBackend(KernelBackend, NumpyBackend):
         # One processor still splits a search of few queries into shares.
         n_processors = 1
+        fast_float64 = True
 
         def describe(self):
             return "Triton kernels in the interpreter"
@@ -55,13 +62,13 @@ def _interpreted_backend():
 
         def run_kernel(self, kernel, grid, arguments, options):
             kernel[grid](*arguments, **options)
-            _log_launch(kernel.__name__)
+            log_launch(kernel.__name__)
 
     return InterpretedBackend
 
 
 @functools.cache
-def _log_launch(name):
+def log_launch(name):
     if LAUNCH_LOG in os.environ:
         with Path(os.environ[LAUNCH_LOG]).open("a") as log:
             print(name, file=log)
