@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,8 +19,9 @@ from triton_interpreter import LAUNCH_LOG
 from xpcluster._linkage.methods import METHODS
 from xpcluster._metrics import METRICS
 from xpcluster._primitives import search
+from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Pairs
+from xpcluster._primitives.records import Pairs, Served, Standardizer
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
@@ -36,6 +38,19 @@ INTERPRETED = {
         "test_assign_finds_the_lowest_nearest_center_whatever_it_remembers[triton-float32-1-1-70-67]",
         "test_moments_sum_the_moved_rows",
         "test_capped_squares",
+        "test_assign_settles_close_calls_from_differences[triton-float32]",
+        "test_advance_means_moves_only_routine_runs",
+        "test_best_trial_lowers_the_total_most[triton-float32-True]",
+        "test_sample_rows_inverts_the_running_sums[triton-float32]",
+        "test_large_distance_blocks_keep_the_digits_of_close_pairs",
+        "test_largest_magnitude[triton-float32-nan]",
+        "test_column_sums_and_lowest",
+        "test_column_range_and_squares[triton-float32]",
+        "test_column_products_and_thin_product[triton-float32-70]",
+        "test_standardize_and_segment_sum[triton-float32]",
+        "test_lowest_in_group_and_group_extents[triton-float32]",
+        "test_swap_costs_are_the_changes_in_total_distance[triton-float32-50-33]",
+        "test_stress_pulls[triton-float32-True]",
     ],
     "test_distances.py": [
         "test_d1_data_far_from_the_origin",
@@ -144,6 +159,10 @@ def compiler(not_interpreting, monkeypatch):
         built: list = field(default_factory=list)
         n_processors = 132
 
+        @property
+        def fast_float64(self):
+            return self.capability != 89
+
         def address(self, array):
             return 512  # CuPy's allocations are aligned.
 
@@ -187,7 +206,7 @@ def merge(backend, dtype, formula, n_rows=300):
 def run_every_kernel(backend, dtype, n_rows=300):
     points, rows = some_points(backend, dtype, n_rows), np.arange(n_rows)
     x, labels, clusters = points.anchors, rows[None] % 3, points._replace(offsets=points.anchors)
-    backend.distance_block(x, None, SQUARES)
+    backend.distance_block(x[:500], None, SQUARES)  # More rows would take the product.
     backend.two_nearest(clusters, rows, clusters, SQUARES)
     backend.paired_scores(clusters, rows, clusters, rows)
     screen(backend, dtype, n_rows)
@@ -197,17 +216,56 @@ def run_every_kernel(backend, dtype, n_rows=300):
     backend.capped_squares(x[None], None, x[None, :3], points.spread[None])
 
 
+def run_center_kernels(backend, dtype, n_rows=300, n_columns=128, weights=None):
+    x, centers = np.ones((1, n_rows, n_columns), dtype), np.ones((1, 200, n_columns), dtype)
+    labels, caps = np.zeros((1, n_rows), np.int32), np.ones((1, n_rows), dtype)
+    with mock.patch.object(type(backend), "sketch_dtype", return_value=np.float16):
+        backend.assign(x, centers)
+        trial = backend.best_trial(x, weights, np.arange(8)[None], caps)
+    backend.sample_rows(trial.mass, trial.block_sums, np.ones((1, 8, 2)))
+    sums = backend.moments(x, weights, centers, labels, labels)
+    backend.advance_means(Clusters(centers, sums, sums.square, sums.weight), sums, np.ones(1))
+
+
+def run_passes(backend, dtype, n_rows=300, n_columns=128):
+    x, matrix, rows = np.ones((n_rows, n_columns), dtype), np.ones((n_rows, n_rows), dtype), np.arange(n_rows)
+    backend.largest_magnitude(x)
+    backend.swap_costs(matrix, np.array(0), 16, Served(rows[None], matrix[:1], matrix[:1]), 3)
+    backend.group_extents(matrix, rows)
+    backend.stress_pulls(matrix, None, x[:, :2])
+    backend.column_products(x, Standardizer(x[0], x[0], None))
+    backend.distance_block(np.ones((n_rows + 512, n_columns), dtype), None, SQUARES)
+
+
 @pytest.mark.parametrize(
     ("capability", "dtype"), [(90, "float32"), (90, "float64"), (80, "float64"), (89, "float32")]
 )
 def test_every_kernel_compiles_once_for_all_n(compiler, capability, dtype):
-    backend = compiler(capability)
-    run_every_kernel(backend, dtype)
-    first = {compiled.hash for compiled in backend.built}
-    assert {compiled.name for compiled in backend.built} == declared_kernels()
-    for n_rows in (17, 1024):
-        run_every_kernel(backend, dtype, n_rows)
-    assert {compiled.hash for compiled in backend.built} == first
+    backend, hashes = compiler(capability), []
+    # Compiling is slow, so most of the kernels get one card by default. The next test has the others.
+    complete = (capability, dtype) == (90, "float32")
+    for n_rows in (300, 17, 1024):
+        for run in (run_every_kernel, run_center_kernels, run_passes)[: 3 if complete else 1]:
+            run(backend, dtype, n_rows)
+        hashes.append({compiled.hash for compiled in backend.built})
+    assert hashes[0] == hashes[-1]
+    assert not complete or {compiled.name for compiled in backend.built} == declared_kernels()
+
+
+@pytest.mark.skipif("XPCLUSTER_COMPILE_ALL" not in os.environ, reason="slow; set XPCLUSTER_COMPILE_ALL=1")
+@each_float
+@pytest.mark.parametrize("n_columns", [1, 128, 768])
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+def test_centers_and_passes_compile_for_every_card(compiler, capability, n_columns, dtype):
+    backend, x = compiler(capability), np.ones((300, n_columns), dtype)
+    run_center_kernels(backend, dtype, 300, n_columns, np.ones(300) if n_columns == 1 else None)
+    run_passes(backend, dtype, 300, n_columns)
+    if n_columns == 1:
+        by, matrix = Standardizer(x[0], x[0], x[0]), np.ones((300, 300), dtype)
+        backend.column_sums(x, x[0])
+        backend.column_squares(x, by)
+        backend.column_products(x, by)
+        backend.stress_pulls(matrix, matrix, matrix[:, :3])
 
 
 @each_float

@@ -4,10 +4,10 @@ import functools
 import warnings
 from collections.abc import Callable
 
-import array_api_compat.cupy as xp
 import cupy
 
 from xpcluster._primitives import Backend
+from xpcluster_cupy.namespace import xp
 from xpcluster_cupy.plain import CupyBackend
 
 

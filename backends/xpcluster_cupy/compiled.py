@@ -24,6 +24,7 @@ def _attribute(device_id: int, name: str) -> int:
     return int(cupy.cuda.Device(device_id).attributes[name])
 
 
+@functools.cache
 def _capability(device_id: int) -> tuple[int, int]:
     return divmod(int(cupy.cuda.Device(device_id).compute_capability), 10)
 
@@ -58,6 +59,10 @@ class TritonBackend(KernelBackend, CupyBackend):
     @property
     def n_processors(self) -> int:
         return _attribute(self.device.id, "MultiProcessorCount")
+
+    @property
+    def fast_float64(self) -> bool:
+        return _capability(self.device.id) in ((8, 0), (9, 0))
 
     def address(self, array: Array) -> int:
         if array.device.id != self.device.id:

@@ -72,6 +72,21 @@ def tile_distances(
     return FINISH(total, guide, power, unit)
 
 
+@triton.jit
+def store_tile(
+    out: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, n_x: tl.tensor, n_y: tl.tensor,
+    LAYOUT: tl.constexpr,
+) -> None:  # fmt: skip
+    i, j = rows.to(tl.int64)[:, None], columns.to(tl.int64)[None, :]
+    if LAYOUT == "full":
+        tl.store(out + i * n_y + j, tile, (i < n_x) & (j < n_y))
+    elif LAYOUT == "mirrored":
+        tl.store(out + i * n_y + j, tile, (i <= j) & (j < n_y))
+        tl.store(out + j * n_y + i, tile, (i < j) & (j < n_y))
+    else:
+        tl.store(out + (i * n_y - (i + 1) * (i + 2) // 2) + j, tile, (i < j) & (j < n_y))
+
+
 @kernel("y", "y_stride")
 def _distances(
     out: tl.tensor, x: tl.tensor, y: tl.tensor, unit: tl.tensor,
@@ -89,14 +104,7 @@ def _distances(
             x, None, tl.minimum(rows, n_x - 1), y, None, columns, y_stride, n_columns, p, tl.load(unit),
             TERM, LARGEST, GUIDE_TERM, GUIDE_LARGEST, FINISH,
         )  # fmt: skip
-        i, j = rows.to(tl.int64)[:, None], columns.to(tl.int64)[None, :]
-        if LAYOUT == "full":
-            tl.store(out + i * n_y + j, tile, (i < n_x) & (j < n_y))
-        elif LAYOUT == "mirrored":
-            tl.store(out + i * n_y + j, tile, (i <= j) & (j < n_y))
-            tl.store(out + j * n_y + i, tile, (i < j) & (j < n_y))
-        else:
-            tl.store(out + (i * n_y - (i + 1) * (i + 2) // 2) + j, tile, (i < j) & (j < n_y))
+        store_tile(out, tile, rows, columns, n_x, n_y, LAYOUT)
 
 
 def distances(

@@ -58,6 +58,11 @@ class Launcher(Backend):
     def n_processors(self) -> int:
         raise NotImplementedError
 
+    @property
+    def fast_float64(self) -> bool:
+        """Whether tensor cores multiply float64 at least as fast as the other cores do float32."""
+        return False
+
     def address(self, array: Array) -> int:
         raise NotImplementedError
 

@@ -50,44 +50,30 @@ def _cluster_sums(
     tl.store(square_sums + slot * tl.num_programs(1) + strip, tl.sum(tl.sum(square, 1), 0))
 
 
-def _sums_under(
-    backend: Launcher, x: Array, weights: Array | None, centers: Array, labels: Array, counted: Array
-) -> tuple[Array, ...]:
-    """The sizes and sums of the entries of `labels` at the flat positions `counted`."""
+def moments(backend: Launcher, x: Array, weights: Array | None, centers: Array, labels: Array) -> Moments:
+    """The sums of all rows, which are sorted by cluster first."""
     xp, (n_runs, n_clusters, n_columns), n_rows = backend.xp, centers.shape, labels.shape[1]
-    own = xp.reshape(labels, (-1,))[counted]
-    keys = xp.where(own < 0, -1, counted // n_rows * n_clusters + own)
-    order = xp.argsort(keys, stable=True)
     n_groups = n_runs * n_clusters
-    bounds = xp.searchsorted(keys[order], backend.arange(n_groups + 1))
+    keys = xp.reshape(xp.where(labels < 0, -1, backend.arange(n_runs)[:, None] * n_clusters + labels), (-1,))
+    keys = xp.astype(keys, xp.int32) if n_groups < 2**31 else keys  # Half the passes of a radix sort.
+    order = xp.argsort(keys, stable=True)
+    bounds = xp.searchsorted(keys[order], xp.arange(n_groups + 1, dtype=keys.dtype))
 
     depth = tile_depth(n_columns, _DEPTH)
     n_strips = count_tiles(n_columns, depth)
-    n_shares = min(backend.shares_to_fill(n_groups * n_strips), counted.shape[0] // _TILE_ROWS + 1)
+    n_shares = min(backend.shares_to_fill(n_groups * n_strips), n_rows // _TILE_ROWS + 1)
     weight, offset, square = (
         backend.empty((n_runs, n_clusters, n_shares, length), backend.wide)
         for length in (1, n_columns, n_strips)
     )
     backend.launch(
         _cluster_sums, (n_groups * n_shares, n_strips),
-        weight, offset, square, x, weights, centers, counted[order], bounds,
+        weight, offset, square, x, weights, centers, order, bounds,
         n_shares, n_rows, x.shape[0] * n_rows, n_columns, ROWS=_TILE_ROWS, DEPTH=depth,
     )  # fmt: skip
     sizes = xp.reshape(bounds[1:] - bounds[:-1], (n_runs, n_clusters))
-    return sizes, xp.sum(weight, axis=(2, 3)), xp.sum(offset, axis=2), xp.sum(square, axis=(2, 3))
-
-
-def moments(
-    backend: Launcher, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None
-) -> Moments:
-    xp = backend.xp
-    moved = labels >= 0 if previous is None else labels != previous
-    counted = xp.nonzero(xp.reshape(moved, (-1,)))[0]
-    sums = _sums_under(backend, x, weights, centers, labels, counted)
-    if previous is not None:
-        before = _sums_under(backend, x, weights, centers, previous, counted)
-        sums = tuple(a - b for a, b in zip(sums, before, strict=True))
-    return Moments(xp.sum(moved, axis=1, dtype=backend.index), *sums)
+    sums = xp.sum(weight, axis=(2, 3)), xp.sum(offset, axis=2), xp.sum(square, axis=(2, 3))
+    return Moments(xp.sum(sizes, axis=1), sizes, *sums)
 
 
 @kernel("x", "trials", "n_columns")

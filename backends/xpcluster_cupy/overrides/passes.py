@@ -3,28 +3,73 @@
 from dataclasses import dataclass
 
 from xpcluster._primitives.formulas import Kernel
-from xpcluster._primitives.records import Moments
+from xpcluster._primitives.records import Served, Standardizer
 from xpcluster._typing import Array
-from xpcluster_cupy.kernels import distances, sums
+from xpcluster_cupy.kernels import columns, distances, products, sums, sweeps
 from xpcluster_cupy.kernels.launching import Launcher
+
+_AS_GIVEN = Standardizer(None, None, None)
+
+
+def _in_rows(x: Array) -> bool:
+    """Whether a kernel can read `x` in place. The portable versions copy other arrays a block at a time."""
+    return bool(x.flags.c_contiguous and x.size)
 
 
 @dataclass(frozen=True)
 class Passes(Launcher):
     """Each override hands its arrays to a kernel."""
 
+    def _distances(self, x: Array, y: Array, kernel: Kernel, unit: Array | float, layout: str) -> Array:
+        route = products.distances if products.suits(self, x, y, kernel) else distances.distances
+        return route(self, x, y, kernel, unit, layout)
+
     def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
         if y is None:
-            return distances.distances(self, x, x, kernel, unit, distances.MIRRORED)
-        return distances.distances(self, x, y, kernel, unit, distances.FULL)
+            return self._distances(x, x, kernel, unit, distances.MIRRORED)
+        return self._distances(x, y, kernel, unit, distances.FULL)
 
     def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        return distances.distances(self, x, x, kernel, unit, distances.CONDENSED)
+        return self._distances(x, x, kernel, unit, distances.CONDENSED)
 
-    def moments(
-        self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
-    ) -> Moments:
-        return sums.moments(self, x, weights, centers, labels, previous)
+    def largest_magnitude(self, x: Array) -> Array:
+        return (
+            columns.largest_magnitude(self, x)
+            if _in_rows(x) or _in_rows(x.T)
+            else super().largest_magnitude(x)
+        )
 
-    def capped_squares(self, x: Array, weights: Array | None, trials: Array, caps: Array) -> Array:
-        return sums.capped_squares(self, x, weights, trials, caps)
+    def column_sums(self, x: Array, origin: Array) -> Array:
+        if not _in_rows(x):
+            return super().column_sums(x, origin)
+        return columns.fold(self, x, _AS_GIVEN._replace(center=origin), "sums")
+
+    def column_range(self, x: Array) -> Array:
+        return columns.fold(self, x, _AS_GIVEN, "range") if _in_rows(x) else super().column_range(x)
+
+    def column_squares(self, x: Array, by: Standardizer) -> Array:
+        return columns.fold(self, x, by, "squares") if _in_rows(x) else super().column_squares(x, by)
+
+    def column_products(self, x: Array, by: Standardizer) -> Array:
+        return (
+            columns.products(self, x, by)
+            if _in_rows(x) and x.itemsize == 4
+            else super().column_products(x, by)
+        )
+
+    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+        origins = self.full((1, n_segments, values.shape[1]), 0, values.dtype)
+        return sums.moments(self, values[None, ...], None, origins, ids[None, :]).offset[0, ...]
+
+    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
+        if not _in_rows(matrix):  # Only the candidates' columns are worth a copy.
+            matrix, start = matrix[:, start + self.arange(width)], start * 0
+        return sweeps.swap_costs(self, matrix, start, width, served, n_medoids)
+
+    def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
+        return sweeps.group_extents(self, matrix, groups)
+
+    def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
+        if points.shape[1] > sweeps.MOST_COMPONENTS:
+            return super().stress_pulls(targets, weights, points)
+        return sweeps.stress_pulls(self, targets, weights, points)

@@ -1,0 +1,94 @@
+"""The CuPy backend's own code. With no GPU it runs on a strict stand-in, in a process of its own."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+
+import xpcluster as xc
+from cupy_stand_in import COUNTS
+from oracles import blobs
+from targets import Target
+
+TESTS = Path(__file__).parent
+CHOSEN = {
+    "cupy": "streams or never_wait",
+    "kmeans": "one_weighted_fit or spherical or k4",
+    "linkage": "trees_are_scipys",
+    "kmedoids": "k9",
+    "diana": "the_books",
+    "mds": "s1",
+    "smacof": "test_smacof.py",
+    "validation": "silhouettes",
+    "pca": "every_solver",
+}
+
+
+def test_the_backend_runs_on_the_stand_in(request):
+    if "stand-in" in request.config.getoption("libraries"):
+        pytest.skip("this process has the stand-in")
+    names = " or ".join(f"(test_{file}.py and ({names}))" for file, names in CHOSEN.items())
+    options = ["-q", "-p", "no:cacheprovider", "--libraries=stand-in", "-k"]
+    options.append(f"({names}) and (stand-in-float32 or test_cupy.py)")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *(TESTS / f"test_{file}.py" for file in CHOSEN)],
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+    assert "skipped" not in done.stdout or importlib.util.find_spec("triton") is None
+
+
+@pytest.fixture
+def device(request):
+    """The stand-in if it is asked for, else a GPU."""
+    library = "stand-in" if "stand-in" in request.config.getoption("libraries") else "cupy"
+    with Target(library, np.dtype(np.float32)).active() as target:
+        yield target
+
+
+def test_host_data_streams_through_cupy(device, rng):
+    x = blobs(rng, 900, 5)
+    with xc.memory_budget(50_000):
+        fit, axes = xc.kmeans(x, 4, init=x[:4], tol=0, backend="cupy"), xc.pca(x, 2, backend="cupy")
+        matrix, seeded = (
+            xc.pairwise_distances(x[:200], backend="cupy"),
+            xc.kmeans(x, 4, n_init=1, backend="cupy"),
+        )
+    assert np.array_equal(fit.labels, KMeans(4, init=x[:4], tol=0).fit(x).labels_)
+    assert np.array_equal(seeded.labels, cdist(x, seeded.centers).argmin(axis=1))
+    np.testing.assert_allclose(np.abs(axes.scores), np.abs(PCA(2).fit_transform(x)), atol=1e-9)
+    np.testing.assert_allclose(matrix, cdist(x[:200], x[:200]))
+
+
+def test_seeding_and_routine_iterations_never_wait(device, monkeypatch):
+    if device.library != "stand-in":
+        pytest.skip("only the stand-in counts waits")
+    # The centers creep along this line for many iterations.
+    x, start = device.round(np.linspace(0, 1, 120)[:, None] ** 2), np.array([[0.0], [0.07], [0.26]])
+
+    def costs_between(primitive, **options):
+        """The waits and the launches from each call of a primitive to the next."""
+        backend, counts = type(device.backend()), []
+        original = getattr(backend, primitive)
+
+        def counted(*arguments):
+            counts.append([COUNTS["wait"], COUNTS["launch"]])
+            return original(*arguments)
+
+        monkeypatch.setattr(backend, primitive, counted)
+        return xc.kmeans(device.asarray(x), tol=0, n_init=1, **options), np.diff(counts, axis=0).tolist()
+
+    with Target("stand-in-triton", device.dtype).active(), xc.memory_budget(2**8):
+        fit, costs = costs_between("assign", n_clusters=3, init=start, max_iter=8)
+        assert costs[3:7] == [[1, 10], [0, 10], [0, 10], [0, 10]]
+        device.assert_equal(fit.labels, KMeans(3, init=start, max_iter=8, tol=0).fit(x).labels_)
+        assert costs_between("sample_rows", n_clusters=4, max_iter=1)[1][1:] == [[0, 5], [0, 5]]
