@@ -548,6 +548,19 @@ def test_column_products_and_thin_product(target, run, rng, n_columns):
     target.assert_close(product, x @ block)
 
 
+def test_project_gives_scores_and_lengths(target, run, rng):
+    x, axes = target.round(rng.normal(size=(70, 37)) + 5), target.round(rng.normal(size=(67, 37)))
+    parts, gains = target.round(rng.random((3, 37)) + 1), target.round(rng.random(67))
+
+    def project(backend, x, parts, axes, gains):
+        return backend.project(x, Standardizer(parts[0, :], parts[1, :], parts[2, :]), axes, gains, None)
+
+    scores, lengths = run(project, x, parts, axes, gains)
+    standard = (x - parts[0] - parts[1]) / parts[2]
+    target.assert_close(scores, standard @ axes.T * gains)
+    target.assert_close(lengths, np.linalg.norm(standard, axis=1))
+
+
 def test_lowest_in_group_and_group_extents(target, run, rng):
     matrix, groups = rng.integers(20, size=(150, 150)).astype(float), rng.integers(40, size=150) * 3
     inside = groups == groups[:, None]

@@ -47,6 +47,7 @@ INTERPRETED = {
         "test_column_sums_and_lowest",
         "test_column_range_and_squares[triton-float32]",
         "test_column_products_and_thin_product[triton-float32-70]",
+        "test_project_gives_scores_and_lengths[triton-float32]",
         "test_standardize_and_segment_sum[triton-float32]",
         "test_lowest_in_group_and_group_extents[triton-float32]",
         "test_swap_costs_are_the_changes_in_total_distance[triton-float32-50-33]",
@@ -234,6 +235,7 @@ def run_passes(backend, dtype, n_rows=300, n_columns=128):
     backend.group_extents(matrix, rows)
     backend.stress_pulls(matrix, None, x[:, :2])
     backend.column_products(x, Standardizer(x[0], x[0], None))
+    backend.project(x, Standardizer(x[0], x[0], None), np.ones((50, n_columns), dtype), None, None)
     backend.distance_block(np.ones((n_rows + 512, n_columns), dtype), None, SQUARES)
 
 

@@ -134,3 +134,41 @@ def products(backend: Launcher, x: Array, by: Standardizer) -> Array:
         )  # fmt: skip
         total = total + backend.xp.sum(out, axis=0, dtype=backend.wide)
     return total
+
+
+@kernel("x", "axes", "n_columns")
+def _project(
+    scores: tl.tensor, lengths: tl.tensor, x: tl.tensor, center: tl.tensor, remainder: tl.tensor,
+    scale: tl.tensor, axes: tl.tensor, gains: tl.tensor, n_rows: tl.tensor, n_columns: tl.tensor,
+    n_axes: tl.tensor, ROWS: tl.constexpr, AXES: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    # Consecutive programs share their rows in the cache.
+    n_across = (n_axes + (AXES - 1)) // AXES
+    rows = (tl.program_id(0) // n_across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    numbers = tl.program_id(0) % n_across * AXES + tl.arange(0, AXES)[None, :]
+    total, squares = tl.full((ROWS, AXES), 0.0, tl.float32), tl.full((ROWS, DEPTH), 0.0, tl.float32)
+    for start in range(0, n_columns, DEPTH):
+        columns = start + tl.arange(0, DEPTH)
+        a = load_standardized(x, center, remainder, scale, rows[:, None], columns[None, :], n_rows, n_columns)
+        b = load_standardized(axes, None, None, None, numbers, columns[:, None], n_axes, n_columns)
+        total = tl.dot(a, b, total, input_precision="tf32x3")
+        squares += a * a
+    if gains is not None:
+        total *= tl.load(gains + numbers, numbers < n_axes, 0.0)
+    tl.store(scores + rows[:, None] * n_axes + numbers, total, (rows[:, None] < n_rows) & (numbers < n_axes))
+    if tl.program_id(0) % n_across == 0:
+        tl.store(lengths + rows, arithmetic.sqrt(tl.sum(squares, 1)), rows < n_rows)
+
+
+def project(
+    backend: Launcher, x: Array, by: Standardizer, axes: Array, gains: Array | None
+) -> tuple[Array, Array]:
+    """For float32."""
+    (n_rows, n_columns), n_axes, tile = x.shape, axes.shape[0], tile_depth(axes.shape[0], 64)
+    found = backend.empty((n_rows, n_axes), x.dtype), backend.empty(n_rows, x.dtype)
+    backend.launch(
+        _project, (count_tiles(n_rows, 64) * count_tiles(n_axes, tile),),
+        *found, x, *by_column(backend, by, n_columns), axes, gains, n_rows, n_columns, n_axes,
+        ROWS=64, AXES=tile, DEPTH=32, num_stages=2,
+    )  # fmt: skip
+    return found

@@ -57,6 +57,13 @@ class Passes(Launcher):
             else super().column_products(x, by)
         )
 
+    def project(
+        self, x: Array, by: Standardizer, axes: Array, gains: Array | None, unit: Array | None
+    ) -> tuple[Array, ...]:
+        if unit is None and _in_rows(x) and x.itemsize == axes.itemsize == 4:
+            return columns.project(self, x, by, axes, gains)
+        return super().project(x, by, axes, gains, unit)
+
     def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
         origins = self.full((1, n_segments, values.shape[1]), 0, values.dtype)
         return sums.moments(self, values[None, ...], None, origins, ids[None, :]).offset[0, ...]

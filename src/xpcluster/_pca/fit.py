@@ -15,7 +15,6 @@ from xpcluster._parts.opening import check_out, open_rows
 from xpcluster._pca.diagnostics import Importance, Individuals, Variables
 from xpcluster._pca.solvers import SOLVERS, Axes, Data
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
 from xpcluster._public import fitting
 from xpcluster._results import counted, lazy, listing, result, summary
@@ -304,11 +303,4 @@ def _project(
     backend: Backend, data: Data, components: Array, gains: Array | None, unit: Array | None
 ) -> tuple[Array, ...]:
     """The scores, and each row's length: by the time that is needed, the input may have changed."""
-
-    def block(rows: Rows) -> tuple[Array, Array]:
-        values = data.block(backend, rows)
-        scores, safe = backend.thin_product(values, components.mT), values if unit is None else values / unit
-        lengths = backend.xp.sqrt(backend.xp.vecdot(safe, safe))
-        return scores if gains is None else scores * gains, lengths if unit is None else lengths * unit
-
-    return backend.map_rows(block, data.x.shape[0], 2 * sum(components.shape), 2 * components.shape[0])
+    return backend.project(*data, components, gains, unit)

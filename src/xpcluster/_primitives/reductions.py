@@ -65,6 +65,22 @@ class Reductions(Control):
         """``matrix @ block``, where `block` often has only a few columns."""
         return matrix @ block
 
+    def project(
+        self, x: Array, by: Standardizer, axes: Array, gains: Array | None, unit: Array | None
+    ) -> tuple[Array, ...]:
+        """The standardised rows along the (k, d) `axes`, times any `gains`; and the lengths of those rows.
+
+        Squares are taken in any `unit`, so that they stay in range.
+        """
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            values = self.standardize(x[rows, ...], by)
+            scores, safe = self.thin_product(values, axes.mT), values if unit is None else values / unit
+            lengths = self.xp.sqrt(self.xp.vecdot(safe, safe))
+            return scores if gains is None else scores * gains, lengths if unit is None else lengths * unit
+
+        return self.map_rows(block, x.shape[0], 2 * sum(axes.shape), 2 * axes.shape[0])
+
     def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
         """Add rows by id, (n, b) -> wide (n_segments, b), repeatably. Unused ids give zeros."""
         xp, segments = self.xp, self.arange(n_segments)[:, None]
