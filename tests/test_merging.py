@@ -64,9 +64,29 @@ def test_record_merges_lifts_a_parent_only_where_heights_rise(target, method, he
 
 
 @staged
+def _offer(backend, matrix, ledger, merges):
+    return backend.offer_neighbour(matrix, ledger, merges).near
+
+
+@staged
 def _shortlist(backend, x, groups, rows):
     points, frame = search.sketched(backend, search.plain_points(backend, x, groups), 10**9)
     return search.shortlist(backend, points, rows, points, frame, 4)
+
+
+def test_offer_neighbour(target):
+    # Slot 2 has joined slot 1. The others: closer, lost, tied but lower, tied and higher, unaffected.
+    distances, ones = [9, 1, np.inf, 5, 3, 4, 6, 2], np.ones(8)
+    ledger = ledger_of(target, [7, 2, 1, 7, 2, 7, 0, 0], distances, [False] * 8, ones, ones)
+    ledger = ledger._replace(groups=target.asarray([0, 1, -1, 3, 4, 5, 6, 7]))
+    matrix, merges = (
+        np.tile([8, 0, 0, 4, 7, 4, 6, 9.0], (8, 1)),
+        Pairs(*map(target.asarray, ([1], [2], [1.0]))),
+    )
+    near = _offer(target.backend(), target.asarray(matrix), ledger, merges)
+    target.assert_equal(near.index, [1, 3, 1, 1, 2, 1, 0, 0])
+    assert list(target.host(near.distance)) == [8, 4, np.inf, 4, 3, 4, 6, 2]
+    assert list(np.flatnonzero(target.host(near.stale, "b"))) == [4]
 
 
 @pytest.mark.parametrize("n_live", [3, 300])

@@ -12,7 +12,7 @@ from xpcluster._metrics import METRICS, find_metric
 from xpcluster._primitives import pairs, search, staged
 from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Moments, Neighbours, Pairs, Points, Served, Standardizer
+from xpcluster._primitives.records import Moments, Pairs, Points, Served, Standardizer
 
 KERNEL_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
 pytestmark = pytest.mark.usefixtures("small_budget")
@@ -28,7 +28,7 @@ def run(target):
     """Run ``function(backend, *arrays)`` as an algorithm would: staged, on arrays that it owns."""
 
     def put(value):
-        if isinstance(value, Points | Pairs | Neighbours):
+        if isinstance(value, Points | Pairs):
             return type(value)(*map(put, value))
         if not isinstance(value, np.ndarray):
             return value
@@ -220,22 +220,12 @@ def test_screened_search_is_exact_and_bounds_the_rest(target, run, rng, far):
     def screened(backend, points, rows):
         points, frame = search.sketched(backend, points, 10**9)
         assert frame is not None
-        absolute, relative = backend.screen_error(points.sketch.dtype, 37)
-        spread, damping = backend.xp.zeros_like(points.norms), backend.xp.full_like(points.norms, 0.5)
-        bare = points._replace(spread=spread, damping=damping)
-        guess = backend.screen(bare, rows, bare)
-        slack = absolute * (points.norms[rows] + points.norms[guess.index])
-        floor = (
-            backend.xp.astype((guess.score - slack) * (1 - relative), points.anchors.dtype) / frame.factor**2
-        )
-        return search.nearest(backend, points, rows, points, frame), guess.index, floor
+        return search.nearest(backend, points, rows, points, frame)
 
-    found, guessed, floor = run(screened, points, rows)
+    found = run(screened, points, rows)
     target.assert_equal(found.index, scores[rows].argmin(axis=1))
     target.assert_close(found.score, scores[rows].min(axis=1))
     assert np.all(target.host(found.runner_up) <= np.sort(scores[rows])[:, 1] * (1 + target.rtol))
-    gaps = points.anchors[rows] - points.anchors[target.host(guessed, "i")]
-    assert np.all(target.host(floor) <= (gaps**2).sum(axis=1))
 
 
 @pytest.mark.parametrize("n_columns", [1, 3])
@@ -287,30 +277,6 @@ def test_cycle_roots(target, run):
     target.assert_equal(
         run(lambda b, follows: b.cycle_roots(follows), follows), [1, 1, 1, 1, 4, 4, 6, 1, 1, 9, 9, 9, 9, 9]
     )
-
-
-def test_closest_searches_stale_rows_only_while_they_lead(target, run):
-    matrix = squareform([5.0, 6, 7, 4, 9, 8])
-    near = Neighbours(np.array([3, 2, 1, 0]), np.array([1.0, 4, 4, 6]), np.array([True, False, False, True]))
-    first, near = run(lambda b, *arrays: b.closest(*arrays), matrix, near, np.arange(4))
-    target.assert_equal(first, [1])
-    target.assert_equal(near.index, [1, 2, 1, 0])
-    target.assert_close(near.distance, [5, 4, 4, 6])
-    assert list(target.host(near.stale, "b")) == [False, False, False, True]
-
-
-def test_offer_neighbour(target, run):
-    # Slot 2 has joined slot 1. The others: closer, lost, tied but lower, tied and higher, unaffected.
-    near = Neighbours(
-        np.array([7, 2, 1, 7, 2, 7, 0, 0]), np.array([9, 1, np.inf, 5, 3, 4, 6, 2]), np.zeros(8, bool)
-    )
-    to_new, groups = np.array([8, 0, 0, 4, 7, 4, 6, 9.0]), np.array([0, 1, -1, 3, 4, 5, 6, 7])
-    near = run(
-        lambda b, *arrays: b.offer_neighbour(*arrays), near, to_new, np.array([1]), np.array([2]), groups
-    )
-    target.assert_equal(near.index, [1, 3, 1, 1, 2, 1, 0, 0])
-    assert list(target.host(near.distance)) == [8, 4, np.inf, 4, 3, 4, 6, 2]
-    assert list(np.flatnonzero(target.host(near.stale, "b"))) == [4]
 
 
 def test_row_minima_skip_barred_columns(target, run, rng):

@@ -16,12 +16,13 @@ import pytest
 
 from targets import Target
 from triton_interpreter import LAUNCH_LOG
+from xpcluster._linkage.merging import merge_closest
 from xpcluster._linkage.methods import METHODS
 from xpcluster._metrics import METRICS
 from xpcluster._primitives import search
 from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Pairs, Served, Standardizer
+from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Served, Standardizer
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
@@ -53,6 +54,11 @@ INTERPRETED = {
         "test_swap_costs_are_the_changes_in_total_distance[triton-float32-50-33]",
         "test_stress_pulls[triton-float32-True]",
     ],
+    "test_merging.py": [
+        "test_steps_search_lazily_and_keep_neighbours",
+        "test_record_merges_lifts_a_parent_only_where_heights_rise",
+        "test_a_shortlist_holds_the_nearest_and_bounds_the_rest[triton-float32-300]",
+    ],
     "test_distances.py": [
         "test_d1_data_far_from_the_origin",
         "test_d2_tight_groups_far_apart",
@@ -63,6 +69,7 @@ INTERPRETED = {
     "test_linkage.py": [
         "test_trees_are_scipys[triton-float32-ward]",
         "test_trees_are_scipys[triton-float64-single]",
+        "test_trees_are_scipys[triton-float32-centroid]",
         "test_trees_are_scipys[triton-float64-average]",
     ],
     "test_triton.py": [
@@ -72,7 +79,7 @@ INTERPRETED = {
 }
 
 KERNELS = {metric.kernel.name: metric.kernel for metric in METRICS.values()}
-FORMULAS = {method.formula.__name__: method.formula for method in METHODS.values() if method.formula}
+FORMULAS = {method.formula.__name__: method for method in METHODS.values() if method.formula}
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
 each_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
@@ -123,7 +130,7 @@ def test_screen_bound_holds_when_every_rounding_widens_the_gap(kernels, steps):
     frame = search.Frame(kernels.asarray(np.zeros(n_columns)), kernels.asarray(1.0))
     sketch, norms = search.make_sketch(backend, x, None, frame, backend.sketch_dtype(x.dtype, 1e9))
     points = search.plain_points(backend, x, backend.arange(2))._replace(sketch=sketch, norms=norms)
-    screened = float(backend.screen(points, backend.arange(1), points).score[0])
+    screened = float(backend.screen(points, backend.arange(1), points, 0).beyond[0])
     absolute, relative = backend.screen_error(sketch.dtype, n_columns)
     true = n_columns * float(x[1, 0] - x[0, 0]) ** 2
     assert (screened - absolute * float(norms.sum())) * (1 - relative) <= true < screened
@@ -140,10 +147,12 @@ def test_search_joins_many_shares_and_long_rows(kernels, rng, monkeypatch):
         sketch = backend.xp.astype(points.anchors, np.float16)
         points = points._replace(sketch=sketch, norms=kernels.asarray((x * x).sum(axis=1)))
         arguments = (points, kernels.asarray(rows), points)
+        found, listed = backend.two_nearest(*arguments, SQUARES), backend.screen(*arguments, 1)
+        kernels.assert_equal(found.index, squares.argmin(axis=1))
+        kernels.assert_close(found.runner_up, np.sort(squares)[:, 1])
         # Small whole numbers: even the screen is exact.
-        for found in (backend.screen(*arguments), backend.two_nearest(*arguments, SQUARES)):
-            kernels.assert_equal(found.index, squares.argmin(axis=1))
-            kernels.assert_close(found.runner_up, np.sort(squares)[:, 1])
+        assert np.array_equal(squares[range(3), kernels.host(listed.index, "i")[:, 0]], squares.min(axis=1))
+        kernels.assert_close(listed.beyond, np.sort(squares)[:, 1])
 
 
 @pytest.fixture
@@ -195,13 +204,18 @@ def some_points(backend, dtype, n_rows=300, n_columns=128):
 
 def screen(backend, dtype, n_rows=300, n_columns=128):
     points, _ = search.sketched(backend, some_points(backend, dtype, n_rows, n_columns), 10**9)
-    points = points._replace(spread=points.norms, damping=points.norms)  # float32, as in search.nearest.
-    backend.screen(points, np.arange(n_rows), points)
+    points = points._replace(spread=points.norms, damping=points.norms)  # float32, as in search.shortlist.
+    backend.screen(points, np.arange(n_rows), points, 8)
 
 
-def merge(backend, dtype, formula, n_rows=300):
+def merge(backend, dtype, method, n_rows=300, by_steps=True):
     merges = Pairs(np.arange(2), np.arange(2) + 2, np.ones(2, dtype))
-    backend.merge_rows(np.ones((n_rows, n_rows), dtype), np.ones(n_rows, dtype), merges, formula, -0.25)
+    matrix, slots, time = np.ones((n_rows, n_rows), dtype), np.arange(n_rows), np.array(0)
+    ledger = Ledger(Neighbours(slots, matrix[0], slots > 0), matrix[0], slots, matrix[0], slots)
+    backend.merge_rows(matrix, ledger.sizes, merges, method.formula, -0.25)
+    backend.record_merges(ledger, merges, time, method.rule)
+    if by_steps:
+        backend.run_steps(merge_closest, matrix, ledger, time, time, method.rule)
 
 
 def run_every_kernel(backend, dtype, n_rows=300):
@@ -298,7 +312,7 @@ def test_every_metric_compiles(compiler, metric, dtype):
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_every_linkage_formula_compiles(compiler, formula, dtype):
     backend = compiler(90)
-    merge(backend, dtype, FORMULAS[formula])
+    merge(backend, dtype, FORMULAS[formula], by_steps="XPCLUSTER_COMPILE_ALL" in os.environ)
     assert backend.built[0].src.signature["beta"] == "fp64"
 
 
@@ -311,4 +325,4 @@ def test_the_screen_uses_tensor_cores(compiler, capability, n_columns):
     instruction = (
         r"wgmma\.mma_async\S*\.f32\.f16\.f16" if capability == 90 else r"mma\.sync\S*\.f32\.f16\.f16"
     )
-    assert re.search(instruction, backend.built[0].asm["ptx"])
+    assert re.search(instruction, backend.built[1].asm["ptx"])

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +11,6 @@ import numpy as np
 
 import xpcluster_numpy
 from xpcluster._primitives import Backend
-from xpcluster._primitives.control import State
 from xpcluster._typing import Array, DType
 
 # About how many array operations one edge is worth in uncompiled union-find.
@@ -74,14 +72,6 @@ class CupyBackend(Backend):
     def put(self, array: Array, ids: Array, values: Array) -> Array:
         array[ids] = values
         return array
-
-    def repeat(
-        self, count: int, step: Callable[[Array, State], State], state: State, recompute: bool = False
-    ) -> State:
-        numbers = self.arange(count)  # A view of it costs no launch.
-        for number in range(count):
-            state = step(numbers[number : number + 1], state)
-        return state
 
     def product_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
         absolute, relative = super().product_error(dtype, n_columns)

@@ -10,7 +10,7 @@ import numpy as np
 from xpcluster._primitives import search
 from xpcluster._primitives.control import State
 from xpcluster._primitives.formulas import Formula, Kernel, Rule
-from xpcluster._primitives.merging import Clusters, Step
+from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import (
     Assignment,
     Ledger,
@@ -167,8 +167,8 @@ class NumbaBackend(NumpyBackend):
         return matrices.row_minima(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), groups)
 
     def run_steps(
-        self, step: Step, clusters: Clusters, ledger: Ledger, start: Array, stop: Array, rule: Rule
-    ) -> tuple[Clusters, Ledger]:
+        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
+    ) -> tuple[MatrixOrMeans, Ledger]:
         if isinstance(clusters, Points) and clusters.anchors.shape[1] > steps.MOST_COLUMNS:
             return super().run_steps(step, clusters, ledger, start, stop, rule)
         return steps.run_steps(step, clusters, ledger, int(start), int(stop), rule)

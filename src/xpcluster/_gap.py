@@ -8,8 +8,7 @@ from xpcluster._checks import check_concrete, check_count, check_finite, check_r
 from xpcluster._dispatch import running_on
 from xpcluster._kmeans.fit import Plan, mean_metric, run_batch, runs_per_batch
 from xpcluster._kmeans.lloyd import split_squares
-from xpcluster._kmeans.passes import pick_rows
-from xpcluster._kmeans.seeding import first_best, plus_plus
+from xpcluster._kmeans.seeding import plus_plus
 from xpcluster._kmedoids.fit import labels_by_count
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
@@ -18,6 +17,7 @@ from xpcluster._names import Named, Names, Sheet
 from xpcluster._pca.fit import fit_pca
 from xpcluster._precomputed import Source
 from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.centers import first_best, pick_rows
 from xpcluster._primitives.control import Rows
 from xpcluster._progress import quiet, report
 from xpcluster._public import fitting

@@ -1,10 +1,12 @@
-"""Turn the shared formulas into Triton functions, from their source."""
+"""Turn the shared formulas and steps into Triton functions, from their source."""
 
 import ast
 import functools
 import inspect
 import linecache
 import textwrap
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import triton
@@ -14,34 +16,35 @@ from xpcluster._primitives.formulas import Formula, Kernel
 from xpcluster_cupy.kernels import arithmetic
 
 
-class _RoundQuotients(ast.NodeTransformer):
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        if not isinstance(node.op, ast.Div):
-            return node
-        return ast.Call(ast.Attribute(ast.Name("xp"), "divide"), [node.left, node.right], [])
-
-
 @functools.cache
-def on_tiles(formula: Formula, rough_quotients: bool = False) -> Any:
-    """`formula` without its first parameter: ``xp`` becomes the module `arithmetic`.
+def over_kernels(function: Callable[..., Any], kernels: ModuleType, quotient: str = "") -> Any:
+    """`function` without its first parameter, which comes to stand for the module `kernels`.
 
-    Quotients are correctly rounded, or with `rough_quotients` faster and within 2 ulps.
+    If `quotient` names a function of that module, it takes the place of each ``/``.
     """
-    function = ast.parse(textwrap.dedent(inspect.getsource(formula))).body[0]
-    assert isinstance(function, ast.FunctionDef)
-    function.args.args = [ast.arg(parameter.arg) for parameter in function.args.args[1:]]
-    function.returns = None
-    if rough_quotients:
-        function.name += "_roughly"
-    else:
-        _RoundQuotients().visit(function)
-    source, path = ast.unparse(function) + "\n", f"<{formula.__module__}.{function.name}>"
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    assert isinstance(tree, ast.FunctionDef)
+    first, *others = (parameter.arg for parameter in tree.args.args)
+    tree.name, tree.args.args, tree.returns = tree.name + quotient, [ast.arg(name) for name in others], None
+
+    class Quotients(ast.NodeTransformer):
+        def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+            self.generic_visit(node)
+            if not quotient or not isinstance(node.op, ast.Div):
+                return node
+            return ast.Call(ast.Attribute(ast.Name(first), quotient), [node.left, node.right], [])
+
+    source, path = ast.unparse(Quotients().visit(tree)) + "\n", f"<{function.__module__}.{tree.name}>"
     # Triton reads a function's source back through inspect.
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    names = {"__name__": __name__, "tl": tl, "xp": arithmetic}
+    names = {"__name__": __name__, "tl": tl, first: kernels}
     exec(compile(source, path, "exec"), names)
-    return triton.jit(names[function.name])
+    return triton.jit(names[tree.name])
+
+
+def on_tiles(formula: Formula, rough_quotients: bool = False) -> Any:
+    """Quotients are correctly rounded, unless they are to be rough and fast."""
+    return over_kernels(formula, arithmetic, "divide_roughly" if rough_quotients else "divide")
 
 
 def metric_constants(kernel: Kernel) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Candidates are dealt to lanes, and lanes are compared only after the loop. If tw
 one lane, the second is not listed and lowers the bound instead.
 """
 
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ import triton.language as tl
 from xpcluster._primitives.formulas import cluster_score
 from xpcluster._primitives.records import Points, Shortlist
 from xpcluster._typing import Array
+from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.ranking import load_terms, own_share, plan_shares, terms_of
-from xpcluster_cupy.kernels.sources import over_kernels
+from xpcluster_cupy.kernels.sketches import load_strip, products_of
 
 # With these a program stays within the 99 KiB of shared memory that sm_86 and sm_89 allow.
 _TILE = (128, 64)
@@ -48,21 +48,6 @@ def screen_error(n_columns: int) -> tuple[float, float]:
     """
     u, t, eps = 2.0**-11, 2.0**-9, float(np.finfo(np.float32).eps)
     return 2 * u * u * (1 + 1 / 16) / t + (4 * n_columns + 16) * eps, t + 8 * eps
-
-
-@triton.jit
-def divide_roughly(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Within 8 ulps for b > 0, in three instructions. Triton's own quotient takes twice as many."""
-    root = tl.rsqrt(b)
-    return a * root * root
-
-
-@triton.jit
-def _load_sketch(
-    sketch: tl.tensor, rows: tl.tensor, start: tl.tensor, n_columns: tl.tensor, DEPTH: tl.constexpr
-) -> tl.tensor:
-    columns = start + tl.arange(0, DEPTH)[None, :]
-    return tl.load(sketch + rows.to(tl.int64)[:, None] * n_columns + columns, columns < n_columns, 0.0)
 
 
 @triton.jit
@@ -125,19 +110,15 @@ def _screen(
     spread, damping, group = load_terms(terms, own[:, None], present[:, None])
     spread += tl.load(norms + own[:, None])
     if RESIDENT:
-        whole = _load_sketch(sketch, own, 0, n_columns, DEPTH)
+        whole = load_strip(sketch, own, 0, n_columns, DEPTH)
     lowest, starts, beyond = _no_lanes(QUERIES, CANDIDATES)
     first, last = own_share(share_size, n_candidates)
     for start in range(first, last, CANDIDATES):
         readable = tl.minimum(start + tl.arange(0, CANDIDATES), last - 1)
         if RESIDENT:
-            products = tl.dot(whole, tl.trans(_load_sketch(candidate_sketch, readable, 0, n_columns, DEPTH)))
+            products = tl.dot(whole, tl.trans(load_strip(candidate_sketch, readable, 0, n_columns, DEPTH)))
         else:
-            products = tl.full((QUERIES, CANDIDATES), 0.0, tl.float32)
-            for column in range(0, n_columns, DEPTH):
-                left = _load_sketch(sketch, own, column, n_columns, DEPTH)
-                right = _load_sketch(candidate_sketch, readable, column, n_columns, DEPTH)
-                products = tl.dot(left, tl.trans(right), products)
+            products = products_of(sketch, own, candidate_sketch, readable, n_columns, DEPTH)
         tile = (
             packed
             + tl.cast(start // CANDIDATES, tl.int64) * (3 * CANDIDATES)
@@ -193,7 +174,7 @@ def screen(backend: Launcher, queries: Points, rows: Array, candidates: Points, 
         candidates.sketch, packed,
         n_queries, n_candidates, share_size, n_columns, count,
         QUERIES=_TILE[0], CANDIDATES=_TILE[1], DEPTH=depth, RESIDENT=resident,
-        SCORE=over_kernels(cluster_score, sys.modules[__name__], "divide_roughly"),
+        SCORE=on_tiles(cluster_score, rough_quotients=True),
         num_warps=8, num_stages=_STAGES, enable_reflect_ftz=True,
     )  # fmt: skip
     if grid[1] > 1:

@@ -74,7 +74,7 @@ def fill(
     backend.launch(
         _sketch, (count_tiles(x.shape[0], _TILE_ROWS),), *sketch, x, frame, *x.shape, sketch.values.shape[1],
         columns, 0 if columns is None else columns.shape[1], drift, before,
-        ROWS=_TILE_ROWS, DEPTH=tile_depth(x.shape[1], 64), REACH=2 * search._SKETCH_REACH,
+        ROWS=_TILE_ROWS, DEPTH=tile_depth(x.shape[1], 64), REACH=2 * search.SKETCH_REACH,
     )  # fmt: skip
     return sketch
 
@@ -83,12 +83,12 @@ def lowering(backend: Launcher, x: Array, more_error: float = 0.0) -> tuple[floa
     """(keep, lost, share): ``(keep * (|p|^2 + |q|^2) - 2 p.q - lost) * share`` is below a squared distance.
 
     That is in the units of the sketches, and for the distance as differences give it. These are the terms
-    of `search.nearest`, with `more_error` added to the absolute one, and room for a float32 root.
+    of `search.shortlist`, with `more_error` added to the absolute one, and room for a float32 root.
     """
     n_columns = x.shape[1]
     absolute, relative = backend.screen_error(np.dtype(np.float16), n_columns)
     share = max(1 - relative - 2.0**-20 - 2 * search.rounding(backend, x.dtype, n_columns), 0.0)
-    return 1 - absolute - more_error, 16 * n_columns * 2.0**-18, share
+    return 1 - absolute - more_error, 2 * search.underflow(backend, np.float16, n_columns), share
 
 
 @triton.jit

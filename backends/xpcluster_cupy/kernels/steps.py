@@ -13,9 +13,8 @@ from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.merging import Step
 from xpcluster._primitives.records import Ledger, Pairs
 from xpcluster._typing import Array
-from xpcluster_cupy.kernels.compiling import on_tiles
+from xpcluster_cupy.kernels.compiling import on_tiles, over_kernels
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
-from xpcluster_cupy.kernels.sources import over_kernels
 
 _WARPS = 32
 _WIDTH = tl.constexpr(4 * 32 * _WARPS)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from xpcluster._primitives.formulas import Formula, Kernel, Rule
-from xpcluster._primitives.merging import Clusters, Step
+from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import Ledger, Nearest, Pairs, Points, Shortlist
 from xpcluster._typing import Array, DType
 from xpcluster_cupy.kernels import matrices, neighbours, screening, steps
@@ -51,8 +51,8 @@ class Searches(Launcher):
         return steps.record_all(self, ledger, merges, time, rule)
 
     def run_steps(
-        self, step: Step, clusters: Clusters, ledger: Ledger, start: Array, stop: Array, rule: Rule
-    ) -> tuple[Clusters, Ledger]:
+        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
+    ) -> tuple[MatrixOrMeans, Ledger]:
         if isinstance(clusters, Points):  # One program would be too few to search long means.
             return super().run_steps(step, clusters, ledger, start, stop, rule)
         return steps.run_steps(self, step, clusters, ledger, start, stop, rule)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpcluster._primitives import formulas
 from xpcluster._primitives.formulas import Formula, Means, Rule, cluster_score
-from xpcluster._primitives.merging import Clusters, Step
+from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import Ledger, Points
 from xpcluster_numpy.kernels.compiling import aligned, compiled, kernel
 from xpcluster_numpy.kernels.matrices import lowest_allowed, merge_one, merger, on_scalars
@@ -73,7 +73,7 @@ _step: Any = None
 _kernels: Any = None
 
 
-def _closest(clusters: Clusters, ledger: Ledger) -> tuple[_Merge, Ledger]:
+def _closest(clusters: MatrixOrMeans, ledger: Ledger) -> tuple[_Merge, Ledger]:
     (index, distance, stale), groups = ledger.near, ledger.groups
     row = lowest_allowed(distance, -1, groups)[0]
     while stale[row]:
@@ -111,7 +111,7 @@ def _record_merge(ledger: Ledger, merge: _Merge, time: int, settings: _Settings)
     return ledger
 
 
-def _offer_neighbour(clusters: Clusters, ledger: Ledger, merge: _Merge) -> Ledger:
+def _offer_neighbour(clusters: MatrixOrMeans, ledger: Ledger, merge: _Merge) -> Ledger:
     (index, distance, stale), groups, (keep, gone, _) = ledger.near, ledger.groups, merge
     to_new = _scores_from(clusters, keep)[0][: groups.shape[0]]
     for i in range(groups.shape[0]):
@@ -124,7 +124,7 @@ def _offer_neighbour(clusters: Clusters, ledger: Ledger, merge: _Merge) -> Ledge
     return ledger
 
 
-def _steps(clusters: Clusters, ledger: Ledger, start: int, stop: int, settings: _Settings) -> None:
+def _steps(clusters: MatrixOrMeans, ledger: Ledger, start: int, stop: int, settings: _Settings) -> None:
     for time in range(start, stop):
         _step(_kernels, clusters, ledger, time, settings)
 
@@ -154,8 +154,8 @@ def _searches(scores_from: Any) -> list[Any]:
 
 
 def run_steps(
-    step: Step, clusters: Clusters, ledger: Ledger, start: int, stop: int, rule: Rule
-) -> tuple[Clusters, Ledger]:
+    step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: int, stop: int, rule: Rule
+) -> tuple[MatrixOrMeans, Ledger]:
     dtype, n_slots = ledger.sizes.dtype, ledger.sizes.shape[0]
     settings = _Settings(dtype.type(rule.beta), rule.rising)
     if not isinstance(clusters, Points):

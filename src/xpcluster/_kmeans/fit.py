@@ -23,12 +23,13 @@ from xpcluster._checks import (
 from xpcluster._dispatch import running_on
 from xpcluster._kmeans import passes
 from xpcluster._kmeans.lloyd import Runs, lloyd
-from xpcluster._kmeans.seeding import SEEDINGS, Seeding, first_best, n_trials
+from xpcluster._kmeans.seeding import SEEDINGS, Seeding, n_trials
 from xpcluster._metrics import METRICS, Metric, transform_rows
 from xpcluster._names import Named, Names, Sheet, by_column, members, same_columns
 from xpcluster._parts import deliver
 from xpcluster._parts.opening import open_rows
 from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.centers import first_best
 from xpcluster._public import fitting, with_columns_of_x
 from xpcluster._results import counted, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike

@@ -8,7 +8,6 @@ from xpcluster._kmeans import passes
 from xpcluster._parts import Parts, first_row, per_row
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import Trial, pick_rows, sum_blocks
-from xpcluster._primitives.centers import first_best as first_best
 from xpcluster._progress import report
 from xpcluster._typing import Array
 

@@ -18,13 +18,13 @@ from xpcluster._checks import (
     refuse,
 )
 from xpcluster._dispatch import library_of, running_on, to_host
-from xpcluster._kmeans.seeding import first_best
 from xpcluster._kmedoids.swaps import build, swap
 from xpcluster._labels import count_codes
 from xpcluster._metrics import Metric, find_metric, prepare
 from xpcluster._names import Named, Names, Sheet, by_column, name_list, same_columns, unused
 from xpcluster._precomputed import Source, check_source, distances_to, in_input_units, working_input
 from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.centers import first_best
 from xpcluster._primitives.control import Rows
 from xpcluster._public import fitting
 from xpcluster._results import counted, listing, result, static, summary

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from xpcluster._kmeans.seeding import first_best
 from xpcluster._metrics import Metric
 from xpcluster._precomputed import distances_to
 from xpcluster._primitives import Backend, staged
+from xpcluster._primitives.centers import first_best
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Served
 from xpcluster._progress import report

@@ -6,7 +6,7 @@ from xpcluster._linkage.methods import Method
 from xpcluster._linkage.stores import Edges, MeansStore, Store
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import Rule
-from xpcluster._primitives.merging import Clusters
+from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
 from xpcluster._progress import report
 from xpcluster._typing import Array
@@ -27,8 +27,8 @@ class Forest(NamedTuple):
 
 
 def merge_closest(
-    backend: Backend, clusters: Clusters, ledger: Ledger, time: Array, rule: Rule
-) -> tuple[Clusters, Ledger]:
+    backend: Backend, clusters: MatrixOrMeans, ledger: Ledger, time: Array, rule: Rule
+) -> tuple[MatrixOrMeans, Ledger]:
     """One `Step`. Backends compile this source."""
     merges, ledger = backend.closest(clusters, ledger)
     clusters = backend.merge_clusters(clusters, ledger.sizes, merges, rule)
@@ -155,7 +155,7 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
         forest = driver.merge_until(forest, rows.shape[0] // 2)
         record(xp.nonzero(forest.ledger.groups < 0)[0])
         kept = xp.nonzero(forest.ledger.groups >= 0)[0]
-        if kept.shape[0] > rows.shape[0] // 2:  # Clusters at distance inf merge with themselves.
+        if kept.shape[0] > rows.shape[0] // 2:  # MatrixOrMeans at distance inf merge with themselves.
             raise ValueError("The distances between clusters overflow. Rescale x, or use a wider float type.")
         forest, rows = _shrink(backend, forest, kept), rows[kept]
     forest = driver.merge_until(forest, 1)
@@ -164,11 +164,11 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
 
 
 def replay(
-    backend: Backend, clusters: Clusters, keep: Array, gone: Array, sizes: Array, method: Method
+    backend: Backend, clusters: MatrixOrMeans, keep: Array, gone: Array, sizes: Array, method: Method
 ) -> Array:
     """The distance at which each of the given merges happens, in a loop that has a gradient."""
 
-    def merge(time: Array, state: tuple[Clusters, Array, Array]) -> tuple[Clusters, Array, Array]:
+    def merge(time: Array, state: tuple[MatrixOrMeans, Array, Array]) -> tuple[MatrixOrMeans, Array, Array]:
         (clusters, sizes, heights), a, b = state, keep[time], gone[time]
         of_means = isinstance(clusters, Points)
         height = backend.paired_scores(clusters, a, clusters, b) if of_means else clusters[a, b]

@@ -211,8 +211,9 @@ class Control:
 
         Unlike `loop` it has a gradient. With `recompute`, that keeps only the states, not the steps' work.
         """
+        numbers = self.arange(count)
         for number in range(count):
-            state = step(self.arange(1) + number, state)
+            state = step(numbers[number : number + 1], state)
         return state
 
     def when(self, flag: Array, step: Callable[[State], State], state: State) -> State:

@@ -9,9 +9,9 @@ from xpcluster._primitives.matrices import Matrices
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
 from xpcluster._typing import Array
 
-Clusters: TypeAlias = Any  # A matrix, or Points with offsets.
+MatrixOrMeans: TypeAlias = Any  # Means are Points with offsets.
 
-Step = Callable[[Any, Clusters, Ledger, Array, Rule], tuple[Clusters, Ledger]]
+Step = Callable[[Any, MatrixOrMeans, Ledger, Array, Rule], tuple[MatrixOrMeans, Ledger]]
 """``step(backend, clusters, ledger, time, rule)``. It only passes its arguments among `closest`,
 `merge_clusters`, `record_merges` and `offer_neighbour`, so a backend can compile it over its own kernels.
 """
@@ -24,11 +24,11 @@ class Merging(Matrices, Distances):
     """Up to this many columns, steps are faster on means than on a matrix."""
 
     def run_steps(
-        self, step: Step, clusters: Clusters, ledger: Ledger, start: Array, stop: Array, rule: Rule
-    ) -> tuple[Clusters, Ledger]:
+        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
+    ) -> tuple[MatrixOrMeans, Ledger]:
         """Apply `step` at each time from `start` up to `stop`."""
 
-        def advance(state: tuple[Array, Clusters, Ledger]) -> tuple[Array, Clusters, Ledger]:
+        def advance(state: tuple[Array, MatrixOrMeans, Ledger]) -> tuple[Array, MatrixOrMeans, Ledger]:
             return state[0] + 1, *step(self, state[1], state[2], state[0], rule)
 
         return self.loop(lambda state: state[0] < stop, advance, (start, clusters, ledger))[1:]
@@ -39,7 +39,7 @@ class Merging(Matrices, Distances):
             put(near.index, rows, index), put(near.distance, rows, distance), put(near.stale, rows, False)
         )
 
-    def _scores_from(self, clusters: Clusters, row: Array, groups: Array) -> Array:
+    def _scores_from(self, clusters: MatrixOrMeans, row: Array, groups: Array) -> Array:
         """From the (1,) `row` to every slot; inf for itself and for the dead."""
         xp = self.xp
         if not isinstance(clusters, Points):
@@ -51,7 +51,7 @@ class Merging(Matrices, Distances):
         xp = self.xp
         return self.set_neighbours(near, row, xp.argmin(scores, keepdims=True), xp.min(scores, keepdims=True))
 
-    def closest(self, clusters: Clusters, ledger: Ledger) -> tuple[Pairs, Ledger]:
+    def closest(self, clusters: MatrixOrMeans, ledger: Ledger) -> tuple[Pairs, Ledger]:
         """The closest pair. A stale cluster is searched only once its bound is the lowest (Müllner, 2011)."""
         xp = self.xp
 
@@ -66,7 +66,9 @@ class Merging(Matrices, Distances):
         merges = Pairs(xp.minimum(first, second), xp.maximum(first, second), near.distance[first])
         return merges, ledger._replace(near=near)
 
-    def merge_clusters(self, clusters: Clusters, sizes: Array, merges: Pairs, rule: Rule) -> Clusters:
+    def merge_clusters(
+        self, clusters: MatrixOrMeans, sizes: Array, merges: Pairs, rule: Rule
+    ) -> MatrixOrMeans:
         """`merge_rows` or `merge_means`."""
         if isinstance(clusters, Points):
             return self.merge_means(clusters, sizes, merges, rule)
@@ -103,7 +105,7 @@ class Merging(Matrices, Distances):
             put(times, gone, time),
         )
 
-    def offer_neighbour(self, clusters: Clusters, ledger: Ledger, merges: Pairs) -> Ledger:
+    def offer_neighbour(self, clusters: MatrixOrMeans, ledger: Ledger, merges: Pairs) -> Ledger:
         """Update all neighbours after one recorded merge."""
         xp, near, groups, (keep, gone, _) = self.xp, ledger.near, ledger.groups, merges
         to_new, others = self._scores_from(clusters, keep, groups), (groups >= 0) & (groups != keep)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xpcluster._primitives.distances import Distances
 
 # Sketches reach this far from 0: high in float16's range, so small coordinates keep their digits.
-_SKETCH_REACH = 2.0**12
+SKETCH_REACH = 2.0**12
 
 
 class Frame(NamedTuple):
@@ -27,6 +27,12 @@ class Frame(NamedTuple):
 def rounding(backend: Distances, dtype: DType, n_columns: int) -> float:
     """A bound on the relative error of a squared distance computed from differences."""
     return min((n_columns + 8) * float(backend.xp.finfo(dtype).eps), 0.5)
+
+
+def underflow(backend: Distances, dtype: DType, n_columns: int) -> float:
+    """What a screened distance may lose to coordinates and squares too small for sketches of this type."""
+    limits = backend.xp.finfo(dtype)
+    return 8 * n_columns * max(float(limits.smallest_normal) ** 2 / float(limits.eps), 2.0**-120)
 
 
 def select(backend: Distances, points: Points, rows: Array, against_all: bool = False) -> Points:
@@ -51,7 +57,7 @@ def sketched(backend: Distances, points: Points, n_candidates: int) -> tuple[Poi
     sample = xp.sort(x[:: max(x.shape[0] // 127, 1), :], axis=0)
     origin = sample[sample.shape[0] // 2, :]
     reach = xp.max(xp.maximum(xp.max(x, axis=0) - origin, origin - xp.min(x, axis=0)))
-    frame = Frame(origin, _SKETCH_REACH / xp.maximum(reach, math.sqrt(xp.finfo(x.dtype).smallest_normal)))
+    frame = Frame(origin, SKETCH_REACH / xp.maximum(reach, math.sqrt(xp.finfo(x.dtype).smallest_normal)))
     sketch, norms = make_sketch(backend, x, None, frame, dtype)
     return points._replace(sketch=sketch, norms=norms), frame
 
@@ -67,7 +73,7 @@ def make_sketch(
         centered = centered if offsets is None else centered + offsets[rows, ...]
         # Clipping to a box around the data only brings a far point closer, so lower bounds hold.
         sketch = xp.astype(
-            xp.minimum(xp.maximum(centered * frame.factor, -2 * _SKETCH_REACH), 2 * _SKETCH_REACH), dtype
+            xp.minimum(xp.maximum(centered * frame.factor, -2 * SKETCH_REACH), 2 * SKETCH_REACH), dtype
         )
         exact = xp.astype(sketch, xp.result_type(dtype, xp.float32), copy=False)
         return sketch, xp.sum(exact * exact, axis=1)
@@ -97,10 +103,7 @@ def shortlist(
     xp, dtype, n_columns = backend.xp, queries.anchors.dtype, queries.anchors.shape[1]
     assert queries.sketch is not None
     absolute, relative = backend.screen_error(queries.sketch.dtype, n_columns)
-    sketch_type = xp.finfo(queries.sketch.dtype)
-    # Coordinates and squares too small for the sketch's type may be lost altogether.
-    tiny = float(sketch_type.smallest_normal)
-    lost = 8 * n_columns * max(tiny * tiny / float(sketch_type.eps), 2.0**-120)
+    lost = underflow(backend, queries.sketch.dtype, n_columns)
 
     def lowered(points: Points) -> Points:
         assert points.norms is not None
