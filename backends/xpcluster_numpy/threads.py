@@ -1,6 +1,7 @@
 """One thread pool for kernels that release the GIL.
 
-numba's own ``parallel=True`` is avoided: it fights threaded BLAS and does not survive a fork.
+numba's own ``parallel=True`` is avoided: it fights threaded BLAS and does not survive a fork. So is
+`ThreadPoolExecutor`: it takes no work once the main thread has ended, or if it cannot start a thread.
 """
 
 import contextlib
@@ -8,13 +9,16 @@ import contextvars
 import functools
 import itertools
 import os
+import queue
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from xpcluster._memory import most_helpers, n_cores
 from xpcluster._primitives.control import blocks
 
 Result = TypeVar("Result")
@@ -22,24 +26,52 @@ Result = TypeVar("Result")
 # Below this many operations, waking a thread costs more than it saves; above the second, a task
 # would hold up Ctrl-C.
 _LEAST_TASK = 2e6
-_LARGEST_TASK = 2e9
+LARGEST_TASK = 2e9
+
+# Shared by all the tasks of one call, nested ones too: after an error or Ctrl-C, each stops at its next step.
+_failures: contextvars.ContextVar[list[BaseException] | None] = contextvars.ContextVar("failed", default=None)
 
 
 class _Shared:
     """What the callers in one process share. A forked child starts afresh."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xpcluster")
         self.lock = threading.Lock()
-        self.n_limiting = 0
-        self.blas_threads = 0
-        self.limiter: Any = None
+        self.jobs = queue.SimpleQueue[Callable[[], None]]()
+        self.n_helpers = 0
+        self.limiting: set[object] = set()
+        self.blas_threads: list[int] | None = None
+        """Of each BLAS library, as they were before the limit; None while there is no limit."""
+
+    def hire(self, wanted: int) -> int:
+        """How many of the `wanted` helper threads there are. A limit on memory or threads may allow fewer."""
+        if self.n_helpers < wanted:
+            with self.lock, contextlib.suppress(RuntimeError):
+                while self.n_helpers < min(wanted, most_helpers()):
+                    threading.Thread(target=self._serve, name="xpcluster", daemon=True).start()
+                    self.n_helpers += 1
+        return min(wanted, self.n_helpers)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+    def restore_blas(self) -> None:
+        for library, count in zip(_blas(), self.blas_threads or (), strict=False):
+            library.set_num_threads(count)
+        self.blas_threads = None
+
+    def stop_limiting(self, caller: object) -> None:
+        with self.lock:
+            self.limiting.discard(caller)
+            if not self.limiting:
+                self.restore_blas()
 
 
 def _restart() -> None:
     global _shared
-    if _shared.n_limiting:
-        _shared.limiter.restore_original_limits()
+    if _shared.blas_threads:
+        _shared.restore_blas()
     _shared = _Shared()
 
 
@@ -49,66 +81,83 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in libraries if library.num_threads]
 
 
 def n_threads() -> int:
     """The cores this process may use, within the limits of ``OMP_NUM_THREADS`` and threadpoolctl."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits = [n_cores()]
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limits += [int(setting)] if setting.isdigit() else []
     with _shared.lock:
-        limits += [_shared.blas_threads] if _shared.n_limiting else _blas_threads()
+        limits += _shared.blas_threads or [library.num_threads for library in _blas()]
     return max(min(limits), 1)
-
-
-def _blas_threads() -> list[int]:
-    return [library.num_threads for library in _blas().lib_controllers if library.num_threads]
 
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """One BLAS thread for each of ours. The limit is process-wide, so the last caller out lifts it."""
-    shared = _shared
-    with shared.lock:
-        if not shared.n_limiting:
-            shared.blas_threads = min(_blas_threads(), default=os.cpu_count() or 1)
-            shared.limiter = _blas().limit(limits=1)
-        shared.n_limiting += 1
+    shared, caller = _shared, object()
     try:
-        yield
-    finally:
         with shared.lock:
-            shared.n_limiting -= 1
-            if not shared.n_limiting:
-                shared.limiter.restore_original_limits()
+            shared.limiting.add(caller)
+            if shared.blas_threads is None:
+                shared.blas_threads = [library.num_threads for library in _blas()]
+                for library in _blas():
+                    library.set_num_threads(1)
+        yield
+        shared.stop_limiting(caller)
+    except BaseException:  # Not `finally`: Ctrl-C can also land in the line above.
+        shared.stop_limiting(caller)
+        raise
+
+
+def _help(shift: Any, context: contextvars.Context, work: Callable[[], Any]) -> None:
+    """`work` is a weak reference: an offer that waits in the queue must not keep a finished call's arrays."""
+    if shift.acquire(blocking=False):
+        context.run(work() or (lambda: None))
+        shift.release()
 
 
 def run_all(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`function` of each item, on the calling thread and on as many others as are allowed."""
-    n_helpers = min(n_threads(), len(items)) - 1 if len(items) > 1 else 0
-    if not n_helpers:
+    if outer := _failures.get():
+        raise CancelledError
+    n_helpers = _shared.hire(min(n_threads(), len(items)) - 1) if len(items) > 1 else 0
+    if not n_helpers or (outer is not None and not _shared.jobs.empty()):  # Then no helper is idle.
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
-    numbers, failed = itertools.count(), threading.Event()
+    numbers, failures = itertools.count(), [] if outer is None else outer
+    shifts = [threading.RLock() for _ in range(n_helpers)]
 
     def work() -> None:
+        _failures.set(failures)
         try:
-            while not failed.is_set() and (number := next(numbers)) < len(items):
+            while not failures and (number := next(numbers)) < len(items):
                 results[number] = function(items[number])
-        except BaseException:
-            failed.set()
-            raise
+        except BaseException as error:
+            failures.append(error)
 
-    helpers = [_shared.pool.submit(contextvars.copy_context().run, work) for _ in range(n_helpers)]
+    def end_shifts() -> None:
+        """Wait for the helpers at work, and shut out the others: waiting could deadlock a nested call."""
+        for shift in shifts:
+            shift.acquire()
+
     try:
-        work()
-    finally:
-        # A helper that has not started has nothing left to do. Waiting for it could deadlock a nested call.
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for shift in shifts:
+            _shared.jobs.put(functools.partial(_help, shift, contextvars.copy_context(), weakref.ref(work)))
+        contextvars.copy_context().run(work)
+        end_shifts()
+    except BaseException as error:
+        failures.append(error)
+        end_shifts()
+    if failures and outer is not None:
+        raise CancelledError
+    if failures:
+        del failures[1:]
+        raise failures.pop()  # Left in the list, it would keep the arrays of its traceback in a cycle.
     return results
 
 
@@ -117,7 +166,7 @@ def split(n_items: int, item_work: float, multiple: int = 1) -> list[tuple[int, 
     work = n_items * item_work
     if work < 2 * _LEAST_TASK:
         return [(0, n_items)]
-    n_tasks = int(max(min(work / _LEAST_TASK, 4 * n_threads()), work / _LARGEST_TASK))
+    n_tasks = int(max(min(work / _LEAST_TASK, 4 * n_threads()), work / LARGEST_TASK))
     size = -(-n_items // (n_tasks * multiple)) * multiple
     return [(start, min(start + size, n_items)) for start in range(0, n_items, size)]
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from xpcluster._checks import check_concrete, check_count, check_flag, check_seed
-from xpcluster._dispatch import library_of, running_on, to_host
+from xpcluster._dispatch import computed, running_on, to_host
 from xpcluster._gap import GapResult, gap_statistic
 from xpcluster._labels import count_codes
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._mds import fit_mds, landmark_points
-from xpcluster._methods import Fit, Recipe, labels_of
+from xpcluster._methods import MEANS_METHODS, Fit, Recipe, labels_of
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Named, Names, Sheet, by_column, members
 from xpcluster._parts import Parts, take_rows
-from xpcluster._parts.opening import open_rows
+from xpcluster._parts.opening import open_rows, require_rows
 from xpcluster._pca.fit import fit_pca
 from xpcluster._precomputed import Source, check_source, working_input
 from xpcluster._primitives import Backend
@@ -141,7 +141,7 @@ def cluster(
     -------
     ClusterResult
     """
-    x = open_rows("x", x) if method in ("kmeans", "middle-out") else x
+    x = open_rows("x", x) if method in MEANS_METHODS else x
     with running_on(x) as backend:
         recipe = Recipe(method, metric, p, beta, check_seed(backend, seed))
         recipe.check()
@@ -154,6 +154,7 @@ def cluster(
             if source.metric is None:
                 raise ValueError("scale=True applies to rows, not to metric='precomputed'. Leave it out.")
             sized = backend.for_work(4 * math.prod(source.values.shape))
+            require_rows(sized, "A scaled copy", source.values, copies=1)
             check_centerable(sized, source.values)
             source = source._replace(values=z_scores(sized, source.values))
         x, n_rows, gap, gap_rows = source.values, source.n_rows, None, None
@@ -161,6 +162,7 @@ def cluster(
             n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
         elif source.metric is None:
             raise ValueError("Choosing k needs rows. With metric='precomputed', pass n_clusters.")
+        require_rows(backend, "An analysis", x, copies=1, row_size=16)  # For the silhouette and the map.
         # A tree comes first, so that one too large for memory is refused at once.
         tree = recipe.fit(x, 1) if recipe.one_tree else None
         if n_clusters is None:
@@ -171,7 +173,7 @@ def cluster(
             gap = gap_statistic(rows, min(max_clusters, rows.shape[0] - 1), **settings)
             n_clusters = gap.n_clusters
         fit = tree or recipe.fit(x, n_clusters)
-        labels = _concrete(labels_of(fit, n_clusters))
+        labels = computed(labels_of(fit, n_clusters))
 
         backend = backend.for_work(source.work)
         sizes = count_codes(backend, labels, n_clusters)
@@ -179,10 +181,6 @@ def cluster(
         points, variance, map_rows = _map(backend, source, recipe.seed)
         arrays = (silhouette, points, variance, gap, gap_rows, silhouette_rows, map_rows)
         return ClusterResult(labels, sizes, fit, *arrays, n_clusters, method, metric, scale)
-
-
-def _concrete(values: Array) -> Array:
-    return to_host(values) if library_of(values) == "dask" else values
 
 
 def _sample(backend: Backend, seed: Any, n_rows: int, size: int) -> Array | None:
@@ -208,7 +206,7 @@ def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | No
     xp, x = backend.xp, source.values
     if source.metric is not None and source.metric.name in (EUCLIDEAN.name, "sqeuclidean"):
         fit = fit_pca(backend, x, min(2, x.shape[1]))
-        scores = _concrete(fit.scores)
+        scores = computed(fit.scores)
         if x.shape[1] > 1:
             return scores, fit.explained_variance_ratio, None
         points, ratios = (
@@ -220,4 +218,4 @@ def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | No
             source = source._replace(values=take_rows(backend, x, backend.arange(source.n_rows)))
         return fit_mds(backend, source, 2).points, None, None
     landmarks = _sample(backend, seed, source.n_rows, _LANDMARKS)
-    return _concrete(landmark_points(backend, source, landmarks, 2)), None, landmarks
+    return computed(landmark_points(backend, source, landmarks, 2)), None, landmarks

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpcluster._memory import block_budget
 from xpcluster._primitives import Backend
+from xpcluster._primitives.control import import_whole
 from xpcluster._typing import Array, ArrayLike, DType
 
 
@@ -33,13 +34,13 @@ PLUGINS = {
 def _load(library: str) -> Any:
     plugin = PLUGINS[library]
     try:
-        importlib.import_module(library)
+        import_whole(library)
     except ImportError as error:
         raise ImportError(
             f"backend={library!r} needs {library}, which did not import ({error}). "
             f"In a clone of xpcluster, run: {plugin.install}"
         ) from error
-    return importlib.import_module(plugin.package)
+    return import_whole(plugin.package)
 
 
 def library_of(values: ArrayLike) -> str:
@@ -78,8 +79,13 @@ def running_on(x: ArrayLike, /, **other_data: ArrayLike) -> Iterator[Backend]:
         yield backend
 
 
+def computed(values: ArrayLike) -> ArrayLike:
+    """A Dask array's values on the host, and any other array as it is."""
+    return to_host(values.compute()) if library_of(values) == "dask" else values
+
+
 def to_host(values: ArrayLike) -> np.ndarray:
-    values = values.compute() if library_of(values) == "dask" else values
+    values = computed(values)
     return np.asarray(values) if library_of(values) == "numpy" else backend_for(values).to_host(values)
 
 

@@ -15,6 +15,7 @@ from xpcluster._middle_out import middle_out
 from xpcluster._tree import Tree
 from xpcluster._typing import Array
 
+MEANS_METHODS = ("kmeans", "middle-out")
 METHODS = dict.fromkeys(["kmeans", "kmedoids", "diana", "middle-out", *LINKAGES])
 
 Fit = KMeansResult | KMedoidsResult | Tree
@@ -36,7 +37,7 @@ class Recipe(NamedTuple):
 
     @property
     def uses_means(self) -> bool:
-        return self.method in ("kmeans", "middle-out")
+        return self.method in MEANS_METHODS
 
     def check(self) -> None:
         """Refuse bad settings before any work."""

@@ -16,7 +16,7 @@ from xpcluster._checks import (
     check_seed,
     choose,
 )
-from xpcluster._dispatch import library_of, running_on, to_host
+from xpcluster._dispatch import computed, running_on, to_host
 from xpcluster._kmeans import passes
 from xpcluster._kmeans.fit import Plan, best_of_starts, count_starts, in_working_units, mean_metric
 from xpcluster._kmeans.lloyd import lloyd
@@ -27,6 +27,7 @@ from xpcluster._linkage.fit import build_tree
 from xpcluster._linkage.merging import merge_all
 from xpcluster._linkage.methods import DEFAULT_BETA, METHODS, Method, find_method
 from xpcluster._linkage.stores import Edges, MeansStore
+from xpcluster._memory import middle_out_bytes, streaming_budget
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Names
 from xpcluster._parts import Parts, aligned, deliver, over_rows, take_rows
@@ -99,10 +100,11 @@ def middle_out(
         n_rows, rule = x.shape[0], find_method(method, DEFAULT_BETA)
         n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
         leaf_size, seed = check_count("leaf_size", leaf_size, 2), check_seed(engine, seed)
+        size = (n_rows, x.shape[1], engine.itemsize(x.dtype), leaf_size)
         engine.require(
-            n_rows * (200 + (0 if isinstance(x, Parts) else 2 * x.shape[1] * engine.itemsize(x.dtype))),
+            middle_out_bytes(*size, streamed=isinstance(x, Parts)),
             f"A tree of {n_rows:,} rows",
-            "A memory-mapped file is streamed, and needs only the 200 bytes a row of the tree.",
+            {"x as a memory-mapped file": middle_out_bytes(*size, streamed=True) + streaming_budget()},
         )
         engine = engine.for_work(n_rows * min(n_rows, leaf_size) * (x.shape[1] + 8))
         x, _, unit = in_working_units(engine, "x", x, None, measure)
@@ -125,9 +127,7 @@ def _starting_groups(
     backend: Backend, x: Array, n_clusters: int, init: str | ArrayLike, seed: Any, spherical: bool
 ) -> np.ndarray:
     if not isinstance(init, str):
-        labels, names = encode(
-            backend, "init", to_host(init) if library_of(init) == "dask" else init, x.shape[0]
-        )
+        labels, names = encode(backend, "init", computed(init), x.shape[0])
         if names.shape[0] != n_clusters:
             raise ValueError(
                 f"init has {names.shape[0]} distinct labels, but n_clusters is {n_clusters}. They must agree."

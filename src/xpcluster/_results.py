@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
-from xpcluster._dispatch import backend_for, library_of, to_host
+from xpcluster._dispatch import PLUGINS, backend_for, library_of, to_host
 from xpcluster._primitives.records import RESULT_TYPES
 from xpcluster._typing import ArrayLike
 
@@ -32,7 +32,16 @@ def result(cls: type[Result]) -> type[Result]:
             return f"{cls.__name__}({', '.join(shapes)})"
 
     cls.__repr__ = describe_or_list  # type: ignore[method-assign,assignment]
+    cls.__setstate__ = _restore  # type: ignore[attr-defined]
     return cls
+
+
+def _restore(fit: Any, state: dict[str, Any]) -> None:
+    """Unpickle, and load the backend: in a new process, JAX knows results as pytrees only through that."""
+    vars(fit).update(state)
+    for value in state.values():
+        if library_of(value) in PLUGINS:
+            backend_for(value)
 
 
 class lazy(Generic[Result]):

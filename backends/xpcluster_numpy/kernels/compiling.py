@@ -10,12 +10,20 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from xpcluster._primitives import formulas
+from xpcluster._primitives.control import fork_between_uses
 from xpcluster._typing import DType
 
 # An index of this type spares numba the test for a negative one, which blocks vectorising.
 unsigned: Any = np.uintp
+
+fork_between_uses(global_compiler_lock)
+# numba would fill its tables in the first kernel call, where Ctrl-C leaves them broken for good.
+with global_compiler_lock:
+    cpu_target.target_context.refresh()
 
 
 @functools.cache

@@ -15,6 +15,12 @@ FULL, MIRRORED, CONDENSED = range(3)
 
 _BLOCK = 256
 _PANEL_BYTES = 2**18
+_PAGE_WORK = 64
+
+
+def column_work(distance: Kernel) -> int:
+    """Operations for each column of a pair. A power is a library call for each lane."""
+    return 200 if distance.p and distance.guide else 1
 
 
 def _fill_columns(
@@ -66,7 +72,11 @@ def distances(x: np.ndarray, y: np.ndarray, distance: Kernel, unit: float, layou
     out = np.empty((1, n * (n - 1) // 2) if layout == CONDENSED else (n, m), x.dtype)
     n_panels = min(max(_PANEL_BYTES // (d * x.itemsize * lanes), 1), 2 * _BLOCK // lanes, -(-m // lanes))
     width = n_panels * lanes
-    slices = threads.split(n, m * (d + 16) / -(-m // width), _BLOCK) if m < 8 * width else [(0, n)]
+    lefts, row_work = range(0, m, width)[::-1], m * (d * column_work(distance) + 16) / -(-m // width)
+    whole = m >= 8 * width and n * row_work <= threads.LARGEST_TASK
+    slices = [(0, n)] if whole else threads.split(n, row_work, _BLOCK)
+    # The first strip touches every large page of `out`. Clearing them all in one task would hold up Ctrl-C.
+    first_slices = threads.split(n, row_work + _PAGE_WORK * m, _BLOCK) if out.nbytes > 2**27 else slices
 
     def task(bounds: tuple[int, int, int]) -> None:
         left, start, stop = bounds
@@ -78,5 +88,7 @@ def distances(x: np.ndarray, y: np.ndarray, distance: Kernel, unit: float, layou
         stop = stop if layout == FULL else min(stop, right)
         fill(x, start, stop, panels, left, right, distance.p, unit, layout, out, block, rows)
 
-    threads.run_all(task, [(left, *rows) for left in reversed(range(0, m, width)) for rows in slices])
+    threads.run_all(
+        task, [(left, *rows) for left in lefts for rows in (first_slices if left == lefts[0] else slices)]
+    )
     return out[0] if layout == CONDENSED else out

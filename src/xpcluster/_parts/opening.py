@@ -8,7 +8,7 @@ import numpy as np
 
 from xpcluster._checks import as_floats
 from xpcluster._dispatch import asarray, backend_for, library_of
-from xpcluster._memory import streaming_budget
+from xpcluster._memory import in_float32, streaming_budget
 from xpcluster._parts.plan import Parts, compiled, per_row
 from xpcluster._parts.streaming import Stream, check_whole, mapping_of, read
 from xpcluster._primitives import Backend
@@ -80,6 +80,16 @@ def _worker(backend: str | None) -> Backend | None:
         raise ValueError("backend='jax' cannot stream. Move the data with xpcluster.asarray(x, 'jax').")
     probe = None if backend is None else asarray(np.zeros(1, np.float32), backend)
     return None if library_of(probe) == "numpy" else backend_for(probe)
+
+
+def require_rows(backend: Backend, job: str, x: Array, copies: float, row_size: float = 0) -> None:
+    """Refuse a job unless these `copies` of the rows fit, and `row_size` more numbers for each row."""
+    if isinstance(x, Parts):
+        return
+    itemsize, reordered = backend.itemsize(x.dtype), isinstance(x, np.ndarray) and not x.flags.c_contiguous
+    data = math.prod(x.shape) * itemsize
+    n_bytes = (copies + reordered) * data + row_size * x.shape[0] * itemsize
+    backend.require(n_bytes, f"{job} of {x.shape[0]:,} rows", in_float32(n_bytes, data, itemsize))
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: DType, *inputs: Any) -> None:

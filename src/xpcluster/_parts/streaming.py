@@ -105,11 +105,18 @@ class Stream(Source):
             yield from map(load, spans)
             return
         with ThreadPoolExecutor(1) as reader:
-            loading = reader.submit(load, next(spans))
+
+            def begin(span: tuple[int, int]) -> Callable[[], list[Array]]:
+                try:
+                    return reader.submit(load, span).result
+                except RuntimeError:  # No thread can start, or the main thread has ended.
+                    return functools.partial(load, span)
+
+            loading = begin(next(spans))
             for span in spans:
-                loaded, loading = loading.result(), reader.submit(load, span)
+                loaded, loading = loading(), begin(span)
                 yield loaded
-            yield loading.result()
+            yield loading()
 
     def results(self, run: Callable[[Part], Any], inputs: list[Any]) -> Iterator[Any]:
         spans, spare = itertools.pairwise(self.bounds), self.budget / 2 / self.bounds[-1]

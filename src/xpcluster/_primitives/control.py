@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
+import importlib
 import math
+import os
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from xpcluster._memory import format_bytes, free_host_memory
+from xpcluster._memory import LESS_DATA, WaysOut, free_host_memory, refusal
 from xpcluster._typing import Array, ArrayLike, DType, Namespace
 
 State = TypeVar("State")
@@ -27,6 +31,32 @@ def blocks(n_rows: int, size: int) -> list[slice]:
 
 def add_parts(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
     return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+def fork_between_uses(lock: Any) -> None:
+    """Make a fork wait for a reentrant `lock`. Held by another thread, it would hang the child."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+_importing = threading.RLock()
+fork_between_uses(_importing)
+
+
+def import_whole(name: str) -> Any:
+    """Import a module while Ctrl-C and forks wait. A large package that is cut short never loads again."""
+    held, handler = [], signal.getsignal(signal.SIGINT)
+    holds = callable(handler) and threading.current_thread() is threading.main_thread()
+    if holds:
+        signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        with _importing:
+            return importlib.import_module(name)
+    finally:
+        if holds:
+            signal.signal(signal.SIGINT, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 def staged(function: Function) -> Function:
@@ -172,13 +202,11 @@ class Control:
         """Bytes that can still be allocated on the device; None if unknown."""
         return free_host_memory()
 
-    def require(self, n_bytes: float, job: str, way_out: str) -> None:
+    def require(self, n_bytes: float, job: str, ways_out: WaysOut = LESS_DATA) -> None:
         """Raise MemoryError, before anything is allocated, if `n_bytes` cannot fit."""
         free = self.free_memory() if n_bytes > _ALWAYS_FITS else None
         if free is not None and n_bytes > free:
-            raise MemoryError(
-                f"{job} needs {format_bytes(n_bytes)}, but {format_bytes(free)} is free. {way_out}"
-            )
+            raise refusal(job, n_bytes, free, ways_out)
 
     def put(self, array: Array, ids: Array, values: Array) -> Array:
         """Set ``array[ids] = values`` along the first axis, and return the result.
