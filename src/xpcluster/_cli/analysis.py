@@ -13,6 +13,7 @@ from xpcluster._names import Naming
 
 from . import progress
 from .inputs import Data, Input
+from .interrupts import abandonable
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,15 @@ def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clus
         raise ValueError(f"{source.path} has one row of numbers, and clustering needs at least two.")
     if n_clusters is not None and n_clusters > len(table.names):
         raise ValueError(f"-k must be at most the number of rows, {len(table.names)}, not {n_clusters}.")
-    result = xc.cluster(
-        data.x,
-        n_clusters,
-        **recipe._asdict(),
-        scale=source.scale,
-        max_clusters=max_clusters,
-        progress=progress.wanted(),
-    )
+    with abandonable():
+        result = xc.cluster(
+            data.x,
+            n_clusters,
+            **recipe._asdict(),
+            scale=source.scale,
+            max_clusters=max_clusters,
+            progress=progress.wanted(),
+        )
     names: Any = table.names if data.streamed else tuple(table.names)
     result = Naming(names, tuple(table.columns)).attach(result)
     labels = to_host(result.labels)

@@ -8,12 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpcluster._dispatch import backend_for
+
 from .cells import is_number_like, parse_number
 from .columns import Columns
 from .layout import Layout
 from .progress import tracked
 from .rows import Row
 from .table import ReadOptions, Table
+
+_TEXT_BYTES = 80  # A short string and its place in a list.
+_WAY_OUT = "Pick fewer --columns, or save the numbers as a .npy file, which pca and k-means can stream."
 
 
 class Body(NamedTuple):
@@ -26,6 +31,17 @@ class Body(NamedTuple):
     def complete_rows(self) -> np.ndarray:
         complete = np.isfinite(self.values).all(axis=1)
         return complete if self.truth is None else complete & np.fromiter(map(bool, self.truth), bool)
+
+
+def require_table(n_rows: float, columns: Columns, copies: float) -> None:
+    """Refuse a table whose numbers, in this many copies, and names cannot fit."""
+    backend_for([]).require(
+        table_bytes(n_rows, columns, copies), f"Reading about {n_rows:,.0f} rows", _WAY_OUT
+    )
+
+
+def table_bytes(n_rows: float, columns: Columns, copies: float) -> float:
+    return n_rows * (8 * copies * len(columns.numbers) + _TEXT_BYTES * (1 + (columns.truth is not None)))
 
 
 def read_rows(rows: Iterable[Row], layout: Layout, drop_missing: bool) -> Body:

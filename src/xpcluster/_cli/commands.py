@@ -15,8 +15,10 @@ from xpcluster._names import numbered
 
 from .analysis import run_analysis
 from .inputs import Input
+from .interrupts import abandonable
 from .options import Metric, Out, Power, RowMetric, reads_table
 from .output import Destination, write_table, write_text
+from .progress import timed
 
 app = typer.Typer(
     add_completion=False,
@@ -91,7 +93,8 @@ def distances(source: Input, out: Out, metric: RowMetric = "euclidean", p: Power
     find_metric(metric, p, 1)
     destination = Destination(out, ["distances.csv"], source.path)
     data = source.load()
-    matrix = to_host(xc.pairwise_distances(xc.scale(data.x) if source.scale else data.x, metric=metric, p=p))
+    with abandonable(), timed("Distances"):
+        matrix = to_host(xc.pairwise_distances(source.scaled(data), metric=metric, p=p))
     names = data.table.names
     with destination.replacing(data.summary(f"Distances ({metric}) between {len(names):,} rows")) as folder:
         # An empty corner marks the header and the names as such, even if they are numbers.
@@ -116,11 +119,13 @@ def pca(
     data = source.load(may_stream=True)
     if data.streamed and n_components is None:
         raise ValueError("Give --components: all the scores of a streamed file are as large as the file.")
-    fit = xc.pca(data.x, n_components, scale=source.scale)
+    with abandonable(), timed("PCA"):
+        fit = xc.pca(data.x, n_components, scale=source.scale)
+        scores = to_host(fit.scores)
     axes, table = numbered("PC", fit.sdev.shape[0]), data.table
     importance = np.column_stack([to_host(column) for column in fit.summary()])
     with destination.replacing(data.summary(fit)) as folder:
-        write_table(folder / "pca_scores.csv", ["name", *axes], table.names, to_host(fit.scores))
+        write_table(folder / "pca_scores.csv", ["name", *axes], table.names, scores)
         write_table(folder / "pca_loadings.csv", ["column", *axes], table.columns, to_host(fit.components).T)
         write_table(
             folder / "pca_variance.csv", ["component", "sdev", "share", "cumulative"], axes, importance
@@ -145,7 +150,8 @@ def mds(
         find_metric(metric, p, 1)
     destination = Destination(out, ["mds.csv"], source.path)
     data = source.load(metric)
-    fit = xc.mds(xc.scale(data.x) if source.scale else data.x, n_components, metric=metric, p=p)
+    with abandonable(), timed("MDS"):
+        fit = xc.mds(source.scaled(data), n_components, metric=metric, p=p)
     with destination.replacing(data.summary(fit)) as folder:
         header = ["name", *numbered("Dim", n_components)]
         write_table(folder / "mds.csv", header, data.table.names, to_host(fit.points))

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .body import Body, as_table, read_rows
+from xpcluster._memory import free_host_memory
+
+from .body import Body, as_table, read_rows, require_table, table_bytes
 from .cells import guess_decimal
 from .columns import NO_NUMBERS
 from .layout import Layout, guess_layout
@@ -20,6 +22,7 @@ SAMPLE_LINES = 30  # The layout is guessed from this many lines, then this many 
 SAMPLE_CHARACTERS = 100_000
 BULK_MIN_BYTES = 1_000_000
 BULK_MAX_COLUMNS = 2_000  # Beyond this, DuckDB's cost per column outweighs its speed.
+_DUCKDB_BYTES = 2**29
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
@@ -28,13 +31,23 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         sample = [file.readline() for _ in range(SAMPLE_LINES)] + file.readlines(SAMPLE_CHARACTERS)
     separator = options.separator or guess_separator(sample)
     layout = _guess_layout(list(split_rows(sample, separator, strict=False)), separator, options)
-    body = None
-    if path.stat().st_size >= BULK_MIN_BYTES and layout.columns.width <= BULK_MAX_COLUMNS:
+    body, size = None, path.stat().st_size
+    n_rows = size * (len(sample) - sample.count("")) / len("".join(sample).encode())
+    require_table(n_rows, layout.columns, copies=1.25 + options.drop_missing)
+    if size >= BULK_MIN_BYTES and layout.columns.width <= BULK_MAX_COLUMNS and _has_room(n_rows, layout):
         body = _read_in_bulk(path, separator, layout, options.drop_missing)
     body = body or read_rows(_body_rows(path, separator, layout), layout, options.drop_missing)
     name = next((name for name, mark in SEPARATORS.items() if mark == separator), repr(separator))
     form = f"{name}-separated, decimal {'comma' if layout.decimal == ',' else 'point'}"
     return as_table(body, layout, form, options)
+
+
+def _has_room(n_rows: float, layout: Layout) -> bool:
+    """Whether DuckDB fits, with its copies and its text columns. Reading row by row needs less."""
+    free, n_text = free_host_memory(), layout.columns.width - len(layout.columns.numbers)
+    return (
+        free is None or free > _DUCKDB_BYTES + table_bytes(n_rows, layout.columns, 4) + 128 * n_rows * n_text
+    )
 
 
 def _guess_layout(rows: list[Row], separator: str, options: ReadOptions) -> Layout:

@@ -17,6 +17,7 @@ from xpcluster._parts.opening import open_rows
 from xpcluster._typing import Array
 
 from .arrays import WHAT_STREAMS, is_array
+from .interrupts import abandonable
 from .reading import read_table
 from .scheduler import connected_to, on_workers
 from .stored import StoredRows
@@ -76,6 +77,7 @@ class Input:
                 stack.enter_context(connected_to(self.scheduler))
             yield
 
+    @abandonable()
     def load(self, metric: str = "euclidean", *, may_stream: bool = False) -> Data:
         if self.scheduler is not None and not may_stream:
             raise ValueError(f"--scheduler applies only to {WHAT_STREAMS}.")
@@ -99,6 +101,9 @@ class Input:
         values = transformed(table.values, self.transform, lambda i, j: (table.names[i], table.columns[j]))
         x = xc.asarray(values, self.backend)
         return Data(table, x, table.values, library_of(x), notes)
+
+    def scaled(self, data: Data) -> Array:
+        return xc.scale(data.x) if self.scale else data.x
 
     def _streamed(self, table: Table, notes: list[str]) -> Data:
         if self.backend == "jax":

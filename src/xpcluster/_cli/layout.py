@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .cells import holds_numbers, is_number_like, is_word
+from .cells import holds_numbers, is_number_like, is_word, parse_number
 from .columns import NO_NUMBERS, Columns, guess_columns
 from .rows import Row, column_cells, usual_rows
 from .table import ReadOptions
@@ -38,6 +38,8 @@ def guess_layout(rows: list[Row], options: ReadOptions, *, commas_guessed: bool 
     measured = [column for column in numeric if column != margin] or numeric
     shape = _Shape(len(usual[0].cells), width, margin, measured)
     start = _table_start(rows, shape)
+    if options.header is False and shape.lacks_corner(rows[start]) and all(map(is_word, rows[start].cells)):
+        start += 1  # Too short to be data, so it is a title.
     has_header = _is_header(rows[start:], shape) if options.header is None else options.header
     body = rows[start + has_header :]
     if not body:
@@ -46,8 +48,10 @@ def guess_layout(rows: list[Row], options: ReadOptions, *, commas_guessed: bool 
     if has_header:
         width = max(width, rows[start].extent)
         header = (shape.align(rows[start]) + [""] * width)[:width]
-        if commas_guessed and width == 2 and shape.lacks_corner(rows[start]):
-            _refuse_split_decimals(body)
+        if options.header is None and options.names is None and shape.lacks_corner(rows[start]):
+            _refuse_title_as_header(rows[start], body)
+    if commas_guessed and width == 2 and (not has_header or shape.lacks_corner(rows[start])):
+        _refuse_split_decimals(body, has_header)
     return Layout(guess_columns(header, body, width, margin, options), body[0].line, start, options.decimal)
 
 
@@ -107,11 +111,8 @@ def _is_header(rows: list[Row], shape: _Shape) -> bool:
     if not corner and (numbered or has_words):
         return True
     if has_words or numbered:
-        shown = ", ".join(repr(cell) for cell in first.cells[:6])
         word = next((f"; {cell!r} is not a number" for cell in cells if is_word(cell)), "")
-        raise ValueError(
-            f"row {first.line} ({shown}) could be a header or data{word}. Give --header or --no-header."
-        )
+        raise ValueError(f"{_shown(first)} could be a header or data{word}. Give --header or --no-header.")
     return False
 
 
@@ -126,9 +127,28 @@ def _are_column_numbers(row: Row) -> bool:
     return min(steps) > 0 and (years or numbers == [0, 1] or (len(steps) == 1 and len(numbers) > 2))
 
 
-def _refuse_split_decimals(body: list[Row]) -> None:
-    if all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row.cells)) for row in body):
+def _refuse_title_as_header(first: Row, body: list[Row]) -> None:
+    """Taken for R's short header, a title would turn the first measurement into names."""
+    set_apart = body[0].line - first.line > min((b.line - a.line for a, b in pairwise(body)), default=1)
+    names = column_cells(body, 0)
+    counted = names == [str(number + 1) for number in range(len(body))]
+    if set_apart and holds_numbers(names) and not counted and "\n" not in "".join(first.cells):
         raise ValueError(
-            f"row {body[0].line}: {','.join(body[0].cells)!r} could be one number or two cells. "
+            f"{_shown(first)} could be a title, or a header with no cell over the names. "
+            "Give --header or --no-header."
+        )
+
+
+def _refuse_split_decimals(body: list[Row], has_header: bool) -> None:
+    """One column with commas in its numbers looks like two. Its header or a cell like 05 betrays it."""
+    lines = [",".join(row.cells) for row in body]
+    doubt = has_header or any(re.search(r",0\d|^-0,", line) for line in lines)
+    if doubt and any(all(parse_number(line, mark) is not None for line in lines) for mark in ",."):
+        raise ValueError(
+            f"row {body[0].line}: {lines[0]!r} could be one number or two cells. "
             "Give --separator semicolon for one number, or --separator comma for two cells."
         )
+
+
+def _shown(row: Row) -> str:
+    return f"row {row.line} ({', '.join(map(repr, row.cells[:6]))})"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .body import as_table, read_rows
+from .body import as_table, read_rows, require_table
 from .columns import guess_columns
 from .layout import Layout
 from .rows import Row, filled_rows
@@ -26,6 +26,8 @@ def read_parquet(path: Path, options: ReadOptions) -> Table:
     try:
         with connected(path) as (connection, pattern):
             return _read(connection, pattern, options)
+    except duckdb.OutOfMemoryException:
+        raise MemoryError(f"{path} is too large to read in the memory that is free.") from None
     except duckdb.Error as error:
         raise ValueError(f"not a Parquet file that can be read ({str(error).splitlines()[0]}).") from None
 
@@ -33,7 +35,10 @@ def read_parquet(path: Path, options: ReadOptions) -> Table:
 def _pandas_index(connection: Any, pattern: str) -> list[object]:
     query = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
     found = connection.execute(query, [pattern]).fetchone()
-    return json.loads(found[0]).get("index_columns", []) if found else []
+    try:
+        return list(json.loads(found[0]).get("index_columns", [])) if found else []
+    except (ValueError, TypeError, AttributeError):
+        raise ValueError("its pandas metadata is damaged.") from None
 
 
 def _read(connection: Any, pattern: str, options: ReadOptions) -> Table:
@@ -56,6 +61,9 @@ def _read(connection: Any, pattern: str, options: ReadOptions) -> Table:
     if not sample:
         raise ValueError("the table is empty.")
     layout = Layout(guess_columns(header, sample, len(header), 0, options), first_line=sample[0].line)
+    require_table(
+        connection.execute(f"SELECT count(*) {_SOURCE}", [pattern]).fetchone()[0], layout.columns, 3
+    )
     numbers, body = set(layout.columns.numbers), None
     if numbers <= typed:
         body = body_of(list(select(numbers).fetchnumpy().values()), layout.columns, options.drop_missing)

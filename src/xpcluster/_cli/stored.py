@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,10 @@ def _open_zarr(path: Path) -> Any:
         raise ImportError(
             'Zarr input needs zarr. In a clone of xpcluster, run: pip install ".[dask]"'
         ) from None
-    found = zarr.open(path, mode="r")
+    try:
+        found = zarr.open(path, mode="r")
+    except Exception as error:  # Damaged metadata fails in as many ways as it has fields.
+        raise ValueError(f"not a Zarr array that can be read ({type(error).__name__}: {error}).") from None
     if isinstance(found, zarr.Group):
         raise ValueError("this is a Zarr group. Give the folder of one array inside it.")
     return found
@@ -37,7 +41,7 @@ def _open_npy(path: Path) -> np.ndarray:
     try:
         _check_length(path)
         return np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:  # The header is Python.
         raise ValueError(f"not a whole .npy array of numbers ({error}).") from None
 
 
