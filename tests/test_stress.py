@@ -166,6 +166,15 @@ def test_slow_metrics_get_short_tasks(compiled, monkeypatch):
     assert counts[1] >= 4 * counts[0]
 
 
+def test_ctrl_c_that_numba_wraps_is_still_a_keyboard_interrupt(monkeypatch):
+    def join_edges(*_):
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    monkeypatch.setattr("xpcluster_numpy.plain.join_edges", join_edges)
+    with pytest.raises(KeyboardInterrupt):
+        xc.linkage(table(10))
+
+
 def test_ctrl_c_waits_for_an_import(ctrl_c, tmp_path, monkeypatch):
     (tmp_path / "cut_short.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)\nwhole = True")
     monkeypatch.syspath_prepend(tmp_path)

@@ -75,8 +75,17 @@ def backend_for(x: ArrayLike, /, **other_data: ArrayLike) -> Backend:
 def running_on(x: ArrayLike, /, **other_data: ArrayLike) -> Iterator[Backend]:
     """Enter the backend of `x` for one public call."""
     backend = backend_for(x, **other_data)
-    with backend.scope():
-        yield backend
+    try:
+        with backend.scope():
+            yield backend
+    except SystemError as error:
+        # numba wraps a Ctrl-C that arrives while a kernel hands back an array.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
 def computed(values: ArrayLike) -> ArrayLike:
