@@ -1,12 +1,15 @@
 """The NumPy backend for small jobs. It never imports numba, so they never wait for a compiler."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from xpcluster._memory import require_room_to_compile
 from xpcluster._primitives import Backend
+from xpcluster._primitives.control import import_whole
 from xpcluster._primitives.formulas import SQUARES, Kernel
 from xpcluster._primitives.records import Moments
 from xpcluster._typing import Array, DType
@@ -14,6 +17,12 @@ from xpcluster_numpy.union_find import join_edges
 
 # einsum is several times faster than sum on short rows, but it does not add pairwise.
 _LONGEST_EINSUM = 512
+
+
+@functools.cache
+def _compiled_backend() -> Any:
+    require_room_to_compile()
+    return import_whole("xpcluster_numpy.compiled").NumbaBackend
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,7 @@ class NumpyBackend(Backend):
     def for_work(self, n_operations: float) -> Any:
         if n_operations <= self.compile_above:
             return self
-        from xpcluster_numpy.compiled import NumbaBackend
-
-        return NumbaBackend(self.xp, self.device, self.budget)
+        return _compiled_backend()(self.xp, self.device, self.budget)
 
     def itemsize(self, dtype: DType) -> int:
         return np.dtype(dtype).itemsize

@@ -12,6 +12,7 @@ from xpcluster._primitives.records import Nearest, Points, Shortlist
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.boxes import LEAST_SPREAD, MOST_DAMPING, Boxes, draw, sort_by_leaf
 from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen, kernel, unsigned
+from xpcluster_numpy.kernels.distances import column_work
 from xpcluster_numpy.kernels.simd import Emitter, Lanes, Memory, lanes_of, simd
 from xpcluster_numpy.kernels.tiles import (
     NARROW_BYTES,
@@ -295,7 +296,7 @@ def _scan_all(
             *scanned, live, n_live, distance.p, *state.start(start, stop), aligned((WIDE_ROWS, lanes), dtype)
         )
 
-    threads.run_split(task, state.rows.shape[0], lanes * n_live * (n_columns + 8))
+    threads.run_split(task, state.rows.shape[0], lanes * n_live * (n_columns * column_work(distance) + 8))
     return state
 
 
