@@ -198,7 +198,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, backend, extra):
         (xc.smacof, "TB"),
         (lambda x: xc.cluster(x, method="average"), "needs 20 TB"),
         (lambda x: xc.linkage(x, "complete"), "needs 20 TB.*'single'.*'ward' with metric='euclidean'"),
-        (lambda x: xc.mds(x, metric="manhattan"), "TB.*metric='euclidean' needs no matrix"),
+        (lambda x: xc.mds(x, metric="manhattan"), "TB.*mds with metric='euclidean'"),
     ],
 )
 def test_a_job_that_cannot_fit_is_refused_before_it_allocates(target, call, message):

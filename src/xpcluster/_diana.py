@@ -8,7 +8,7 @@ from xpcluster._linkage.fit import order_merges
 from xpcluster._linkage.stores import Edges
 from xpcluster._metrics import Metric
 from xpcluster._names import Names
-from xpcluster._precomputed import Source, check_source, distance_square, require_matrix
+from xpcluster._precomputed import Source, check_source, distance_square, other_trees, require_matrix
 from xpcluster._primitives import Backend, staged
 from xpcluster._progress import report
 from xpcluster._public import fitting
@@ -55,7 +55,7 @@ def diana(
 
 
 def build_divisive_tree(backend: Backend, source: Source) -> Tree:
-    x, unit = require_matrix(backend, source, "DIANA", "middle_out needs no matrix. float32 halves it.")
+    x, unit = require_matrix(backend, source, "DIANA", other_trees(backend, source))
     merges, heights, sizes, ends = _divide(backend, x, unit, n_rows=source.n_rows, metric=source.metric)
     check_fits(backend, "The heights", heights)
     heights = backend.with_gradient(

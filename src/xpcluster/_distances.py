@@ -1,11 +1,13 @@
 """Distances between rows."""
 
+import math
 from functools import partial
 from typing import Any
 
 from xpcluster import _gradients as gradients
 from xpcluster._checks import check_rows, guarded, same_type
 from xpcluster._dispatch import running_on
+from xpcluster._memory import in_float32, streaming_budget
 from xpcluster._metrics import Metric, Prepared, find_metric, prepare
 from xpcluster._names import same_columns, take_names
 from xpcluster._parts import Parts
@@ -16,8 +18,6 @@ from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.pairs import count_pairs
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits, working_magnitude
-
-_WAY_OUT = "Use float32, or let pairwise_distances write a part of the rows at a time to a file, with out=."
 
 
 @guarded
@@ -65,7 +65,7 @@ def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Ar
         n, m = x.shape[0], (x if y is None else y).shape[0]
         check_out(out, (n, m), x.dtype, x, y)
         if out is None and not (isinstance(x, Parts) and x.source.lazy):
-            backend.require(n * m * backend.itemsize(x.dtype), f"A {n:,} x {m:,} distance matrix", _WAY_OUT)
+            _require(backend, n * m, f"A {n:,} x {m:,} distance matrix", x, y)
         backend = backend.for_work(n * m * x.shape[1])
         rows = prepare(backend, x, y, measure)
         if isinstance(x, Parts):
@@ -75,6 +75,15 @@ def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Ar
             )
         matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
         return backend.with_gradient(matrix, gradients.all_distances, x, y, metric=measure)
+
+
+def _require(backend: Backend, n_distances: int, job: str, *inputs: Array) -> None:
+    itemsize = backend.itemsize(inputs[0].dtype)
+    held = [rows.shape for rows in inputs if rows is not None and not isinstance(rows, Parts)]
+    data = sum(map(math.prod, held)) * itemsize
+    n_bytes = n_distances * itemsize + data
+    in_parts = {"pairwise_distances with a file as out=, a part of the rows at a time": streaming_budget()}
+    backend.require(n_bytes, job, in_float32(n_bytes, data, itemsize) | in_parts)
 
 
 def _block(
@@ -104,7 +113,7 @@ def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
         x = check_rows(backend, "x", x)
         measure = find_metric(metric, p, x.shape[1])
         n_pairs = count_pairs(x.shape[0])
-        backend.require(n_pairs * backend.itemsize(x.dtype), f"A vector of {n_pairs:,} distances", _WAY_OUT)
+        _require(backend, n_pairs, f"A vector of {n_pairs:,} distances", x)
         backend = backend.for_work(2 * n_pairs * x.shape[1])
         rows = prepare(backend, x, None, measure)
         if n_pairs == 0:

@@ -11,11 +11,13 @@ from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_ei
 from xpcluster._metrics import EUCLIDEAN
 from xpcluster._names import Named, Names, Sheet, by_column, numbered
 from xpcluster._parts import deliver, per_row, take_rows
+from xpcluster._parts.opening import require_rows
 from xpcluster._pca.fit import above_rounding, fit_pca
 from xpcluster._precomputed import (
     Source,
     check_source,
     distance_square,
+    euclidean_map,
     in_input_units,
     require_matrix,
     working_input,
@@ -27,8 +29,6 @@ from xpcluster._public import fitting
 from xpcluster._results import counted, lazy, listing, result, static, summary
 from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits, working_magnitude
-
-_WAY_OUT = "Given rows, metric='euclidean' needs no matrix. float32 halves it."
 
 
 @result
@@ -132,6 +132,7 @@ def mds(
 def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
     xp, (x, n_rows, metric) = backend.xp, source
     if metric == EUCLIDEAN:
+        require_rows(backend, "MDS", x, copies=1, row_size=4 * count)
         fit = fit_pca(backend.for_work(4 * math.prod(x.shape)), x, min(count, *x.shape))
         real = above_rounding(backend, fit.sdev, x.shape[1])
         points = xp.where(real, fit.scores * axis_signs(backend, fit.scores), 0.0)
@@ -146,9 +147,8 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
         )
 
     backend = backend.for_work(source.work)
-    x, unit = require_matrix(
-        backend, source, "MDS", _WAY_OUT, copies=1.1 if krylov_pays(n_rows, count) else 6
-    )
+    copies = 1.1 if krylov_pays(n_rows, count) else 1 + 48 / backend.itemsize(x.dtype)
+    x, unit = require_matrix(backend, source, "MDS", euclidean_map(backend, source), copies)
     squares, unit = distance_square(
         backend, x, unit, n_rows=n_rows, metric=metric, near_one=True, squared=True
     )
@@ -173,7 +173,7 @@ def classical_axes(backend: Backend, squares: Array, count: int) -> tuple[Array,
         )
         if pairs is not None:
             return _coordinates(backend, pairs), pairs.values
-    backend.require(5 * n_rows**2 * 8, f"A full decomposition for {n_rows:,} rows", "Lower n_components.")
+    backend.require(6 * n_rows**2 * 8, f"A full decomposition for {n_rows:,} rows", "Lower n_components.")
     return backend.with_gradient(_dense_axes(backend, fixed, count=count), _dense_axes, squares, count=count)
 
 

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from xpcluster._checks import as_floats, check_finite, check_rows, refuse, warn
+from xpcluster._memory import exact_tree_bytes, in_float32, middle_out_bytes
 from xpcluster._metrics import EUCLIDEAN, Metric, find_metric, is_precomputed, prepare
 from xpcluster._parts import Parts
 from xpcluster._primitives import Backend, pairs, staged
@@ -120,12 +121,35 @@ def working_input(backend: Backend, source: Source) -> tuple[Array, Array]:
 
 
 def require_matrix(
-    backend: Backend, source: Source, job: str, way_out: str, copies: float = 1
+    backend: Backend, source: Source, job: str, ways_out: dict[str, float], copies: float = 1
 ) -> tuple[Array, Array]:
     """`working_input`, if this many `copies` of the square matrix fit in memory."""
-    n_bytes = copies * source.n_rows**2 * backend.itemsize(source.values.dtype)
-    backend.require(n_bytes, f"{job} of {source.n_rows:,} rows, with its distance matrix,", way_out)
+    itemsize = backend.itemsize(source.values.dtype)
+    data = math.prod(source.values.shape) * itemsize
+    n_bytes = copies * source.n_rows**2 * itemsize + (0 if source.metric is None else data)
+    job = f"{job} of {source.n_rows:,} rows, with its distance matrix,"
+    backend.require(n_bytes, job, ways_out | in_float32(n_bytes, data, itemsize))
     return working_input(backend, source)
+
+
+def other_trees(backend: Backend, source: Source) -> dict[str, float]:
+    """The trees of these rows that need no matrix, and the bytes that each does need."""
+    # With so many columns, every linkage takes the matrix.
+    if source.metric is None or source.n_rows <= 2 * source.values.shape[1]:
+        return {}
+    size = (source.n_rows, source.values.shape[1], backend.itemsize(source.values.dtype))
+    means = "'ward' with metric='euclidean', or 'average' with 'cosine', 'correlation' or 'sqeuclidean'"
+    return {
+        "linkage with method='single'": exact_tree_bytes(*size, means=False),
+        means: exact_tree_bytes(*size, means=True),
+        "middle_out": middle_out_bytes(*size),
+    }
+
+
+def euclidean_map(backend: Backend, source: Source) -> dict[str, float]:
+    """As `other_trees`, for a map: a copy of the rows, and the solver's share."""
+    n_bytes = 3 * math.prod(source.values.shape) * backend.itemsize(source.values.dtype) + 64 * source.n_rows
+    return {} if source.metric is None else {"mds with metric='euclidean'": n_bytes}
 
 
 @staged

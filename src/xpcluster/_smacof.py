@@ -18,7 +18,7 @@ from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import MatrixStore
 from xpcluster._mds import classical_axes
 from xpcluster._names import Named, Names, Sheet, by_column, numbered
-from xpcluster._precomputed import check_source, distance_square, require_matrix
+from xpcluster._precomputed import check_source, distance_square, euclidean_map, require_matrix
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES
@@ -125,8 +125,8 @@ def smacof(
             check_seed(backend, seed),
         )
         start = _check_start(backend, init, (n_rows, count), dtype)
-        way_out = "mds with metric='euclidean' needs no matrix. float32 halves it."
-        x, unit = require_matrix(backend, source, "Stress MDS", way_out, copies=2.1 if weights is None else 8)
+        copies = 2.1 if weights is None else 2.2 + 48 / backend.itemsize(dtype)  # An inverse, in float64.
+        x, unit = require_matrix(backend, source, "Stress MDS", euclidean_map(backend, source), copies)
         targets, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=source.metric, near_one=True)
         targets = backend.with_gradient(
             targets, gradients.square, source.values, unit, n_rows=n_rows, metric=source.metric

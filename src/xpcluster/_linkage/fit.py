@@ -6,9 +6,17 @@ from xpcluster._linkage.merging import merge_all, replay
 from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import Edges, MatrixStore, MeansStore
+from xpcluster._memory import exact_tree_bytes
 from xpcluster._metrics import Metric, prepare
 from xpcluster._names import Names
-from xpcluster._precomputed import Source, check_source, distance_square, in_input_units, require_matrix
+from xpcluster._precomputed import (
+    Source,
+    check_source,
+    distance_square,
+    in_input_units,
+    other_trees,
+    require_matrix,
+)
 from xpcluster._primitives import Backend, search, staged
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._public import fitting
@@ -17,11 +25,6 @@ from xpcluster._typing import Array, ArrayLike
 from xpcluster._units import check_fits, spanned
 
 _SMALL_MATRIX = 2**16
-_WAY_OUT = (
-    "Given rows, these need no matrix: method='single'; method='ward' with metric='euclidean'; "
-    "method='average' with metric='cosine', 'correlation' or 'sqeuclidean'. "
-    "Nor does middle_out. float32 halves the matrix."
-)
 
 
 @fitting
@@ -70,16 +73,13 @@ def linkage(
 def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
     x, n_rows, metric = source
     if metric is not None and _rows_suffice(backend, x, metric, method):
-        backend.require(
-            3 * x.shape[0] * x.shape[1] * backend.itemsize(x.dtype),
-            f"A tree of {n_rows:,} rows",
-            "Use float32, or fewer columns.",
-        )
+        n_bytes = exact_tree_bytes(n_rows, x.shape[1], backend.itemsize(x.dtype), method.formula is not None)
+        backend.require(n_bytes, f"A tree of {n_rows:,} rows", other_trees(backend, source))
         rows, _, unit = prepare(backend, x, None, metric)
         parts = _tree_from_rows(backend, rows, unit, method=method, metric=metric)
     else:
         x, unit = require_matrix(
-            backend, source, f"{method.name.capitalize()} linkage", _WAY_OUT, copies=1.25
+            backend, source, f"{method.name.capitalize()} linkage", other_trees(backend, source), copies=1.25
         )
         if method.squared and (metric is None or metric.degree == 2):
             spanned(backend, "x", x, backend.largest_magnitude(x), power=2 if metric is None else 4)
