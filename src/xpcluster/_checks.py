@@ -178,7 +178,9 @@ def as_floats(backend: Backend, name: str, values: ArrayLike) -> Array:
     if xp.isdtype(array.dtype, "complex floating"):
         raise _not_real(name, array)
     narrow = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
-    return xp.astype(array, xp.float32 if narrow else backend.default_float)
+    dtype = xp.float32 if narrow else backend.default_float
+    backend.require(math.prod(array.shape) * backend.itemsize(dtype), f"Converting {name} to floats")
+    return xp.astype(array, dtype)
 
 
 def on_backend(backend: Backend, name: str, values: ArrayLike, dtype: Any) -> Array:

@@ -14,6 +14,7 @@ from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
 from xpcluster._metrics import EUCLIDEAN, find_metric, transform_rows
 from xpcluster._names import Named, Names, Sheet
+from xpcluster._parts.opening import require_rows
 from xpcluster._pca.fit import fit_pca
 from xpcluster._precomputed import Source
 from xpcluster._primitives import Backend, staged
@@ -158,6 +159,7 @@ def gap_statistic(
         n_refs, n_init = check_count("n_refs", n_refs, 2), check_count("n_init", n_init, 1)
         power, pick = check_count("power", power, 1, 2, "R's d.power"), choose("rule", rule, RULES)
         along_axes = choose("reference", reference, {"pca": True, "box": False})
+        require_rows(backend, "The gap statistic", x, copies=8, row_size=16 * max_clusters)
         backend = backend.for_work(
             math.prod(x.shape) * (n_refs * max_clusters if method == "kmeans" else 2 * x.shape[0])
         )

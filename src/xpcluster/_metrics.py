@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xpcluster._checks import check_finite, check_real, choose, refuse
 from xpcluster._parts import first_row, over_rows, per_row
+from xpcluster._parts.opening import require_rows
 from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
@@ -157,6 +158,8 @@ def transform_rows(backend: Backend, name: str, x: Array, metric: Metric) -> Arr
 
 def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prepared:
     """Check the values of `x` and `y`, and make them ready for the metric's kernel."""
+    for rows in (x,) if y is None else (x, y):
+        require_rows(backend, "A working copy", rows, copies=1)
     xp, magnitude = backend.xp, check_finite(backend, "x", x).magnitude
     if y is not None:
         magnitude = xp.maximum(magnitude, check_finite(backend, "y", y).magnitude)

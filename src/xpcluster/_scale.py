@@ -7,7 +7,7 @@ import numpy as np
 from xpcluster._checks import check_count, check_finite, check_flag, check_rows, guarded, refuse
 from xpcluster._dispatch import running_on
 from xpcluster._parts import deliver, over_rows, per_row
-from xpcluster._parts.opening import check_out, open_rows
+from xpcluster._parts.opening import check_out, open_rows, require_rows
 from xpcluster._parts.plan import as_tuple
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.records import Standardizer
@@ -128,6 +128,7 @@ def _scale(x: ArrayLike, center: bool, scale: bool, ddof: int, out: Any) -> Arra
         x = check_rows(backend, "x", x, min_rows=ddof + 1 if scale else 1)
         backend = backend.for_work(4 * x.shape[0] * x.shape[1]).for_rows_of(x)
         check_out(out, x.shape, x.dtype, x)
+        require_rows(backend, "A scaled copy", x, copies=1)
         check_centerable(backend, x)
         options: dict[str, Any] = {"center": center, "scale": scale, "ddof": ddof}
         z = backend.with_gradient(z_scores(backend, backend.constant(x), **options), z_scores, x, **options)

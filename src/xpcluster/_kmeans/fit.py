@@ -27,7 +27,7 @@ from xpcluster._kmeans.seeding import SEEDINGS, Seeding, n_trials
 from xpcluster._metrics import METRICS, Metric, transform_rows
 from xpcluster._names import Named, Names, Sheet, by_column, members, same_columns
 from xpcluster._parts import deliver
-from xpcluster._parts.opening import open_rows
+from xpcluster._parts.opening import open_rows, require_rows
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import first_best
 from xpcluster._public import fitting, with_columns_of_x
@@ -84,6 +84,7 @@ class KMeansResult(Named):
         with running_on(self.centers, y=y) as backend:
             check_finite(backend, "centers", self.centers)
             y = check_rows(backend, "y", y, n_columns=self.centers.shape[1])
+            require_rows(backend, "A prediction", y, MEAN_METRICS[self.metric].degree == 0, row_size=8)
             backend = backend.for_work(y.shape[0] * math.prod(self.centers.shape)).for_rows_of(y)
             y, centers = same_type(backend, y, self.centers)
             y, centers, _ = in_working_units(backend, "y", y, centers, MEAN_METRICS[self.metric])
@@ -176,6 +177,9 @@ def kmeans(
         measure, seed = mean_metric(metric), check_seed(engine, seed)
         centers = None if isinstance(init, str) else _check_centers(engine, init, n_clusters, x, measure)
         n_init = check_starts(n_init, centers is not None) or count_starts(n_rows, n_columns, n_clusters)
+        # For each row: labels, the seeding's trials, and bounds to each center or to each group of centers.
+        n_bounds = n_clusters if 3 * n_clusters <= n_columns else min(n_clusters / 8, 32)
+        require_rows(engine, "k-means", x, measure.degree == 0, 8 + 2 * n_trials(n_clusters) + n_bounds)
         engine = engine.for_work((n_init * n_clusters + _ROW_WORK) * n_rows * n_columns).for_rows_of(x)
         rows, centers, unit = in_working_units(engine, "x", x, centers, measure)
         weights, weight_unit = None, engine.full((), 1, engine.wide)

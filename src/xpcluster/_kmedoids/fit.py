@@ -191,7 +191,7 @@ def fit_kmedoids(
 ) -> KMedoidsResult:
     xp, n_rows, work = backend.xp, source.n_rows, source.n_rows**2 * n_clusters
     backend.require(
-        3 * n_rows * n_clusters * backend.itemsize(source.values.dtype),
+        5 * n_rows * n_clusters * backend.itemsize(source.values.dtype),
         f"A table of distances to {n_clusters:,} medoids",
         "Lower n_clusters.",
     )

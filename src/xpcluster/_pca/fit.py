@@ -11,7 +11,7 @@ from xpcluster._dispatch import running_on
 from xpcluster._eigen import axis_signs
 from xpcluster._names import Named, Names, Sheet, by_column, numbered, same_columns
 from xpcluster._parts import Parts, deliver, per_row
-from xpcluster._parts.opening import check_out, open_rows
+from xpcluster._parts.opening import check_out, open_rows, require_rows
 from xpcluster._pca.diagnostics import Importance, Individuals, Variables
 from xpcluster._pca.solvers import SOLVERS, Axes, Data
 from xpcluster._primitives import Backend, staged
@@ -87,6 +87,7 @@ class PCAResult(Named):
             backend = backend.for_work(4 * math.prod(y.shape)).for_rows_of(y)
             y = same_type(backend, y, self.components)[0]
             check_out(out, (y.shape[0], *self.sdev.shape), y.dtype, y)
+            require_rows(backend, "A projection", y, copies=0, row_size=self.sdev.shape[0] + 1)
             check_finite(backend, "y", y)
             projected = _project(backend, Data(y, self._standardizer), self.components, self._gains, None)
             return deliver(_scores(backend, projected), [(self.sdev.shape, y.dtype)], out)[0]
@@ -96,6 +97,7 @@ class PCAResult(Named):
         """Return the rows, in the units of the input, that have the scores `s`."""
         with running_on(self.components, s=s) as backend:
             s = check_finite(backend, "s", check_rows(backend, "s", s, n_columns=self.sdev.shape[0])).values
+            require_rows(backend, "The inverse transform", s, copies=1, row_size=2 * self.components.shape[1])
             center, remainder, scale = self._standardizer
             x = (s if self._gains is None else s * self.sdev) @ self.components
             x = x if scale is None else x * scale
@@ -128,6 +130,7 @@ class PCAResult(Named):
     def individuals(self) -> Individuals:
         """How the rows relate to the components, as FactoMineR's ``ind``. Tables are (n, k)."""
         with running_on(self.sdev) as backend:
+            require_rows(backend, "The individuals table", self.scores, copies=4)
             coord = self.scores if self._gains is None else self.scores * self.sdev
             cos2 = (coord / _nonzero(backend, self._row_lengths)[:, None]) ** 2
             real = above_rounding(backend, self.sdev, self.components.shape[1])

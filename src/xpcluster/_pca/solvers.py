@@ -74,7 +74,7 @@ def _require(backend: Backend, n_numbers: int, solver: str) -> None:
 def by_svd(backend: Backend, data: Data, count: int) -> Axes:
     if isinstance(data.x, Parts):  # It ends in an SVD where that matters, and needs no copy.
         return by_covariance(backend, data, count)
-    _require(backend, 4 * data.x.shape[0] * data.x.shape[1], "svd")
+    _require(backend, 9 * math.prod(data.x.shape) // 2 + 5 * min(data.x.shape) ** 2, "svd")
     return _svd(backend, data.block(backend, slice(None)), count=count)
 
 
@@ -102,6 +102,7 @@ def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
     squares, vectors = (xp.astype(part, dtype) for part in pairs)
     if _well_conditioned(backend, squares[:count]):
         return Axes(xp.sqrt(squares[:count]), vectors[:, :count], column_squares)
+    _require(backend, 11 * n_columns**2, "covariance")
     # Along these rough axes the columns are nearly orthogonal, so a second product loses nothing:
     # its square root has the singular values of the data.
     singular, turn, _ = _svd(backend, _square_root(backend, _products(backend, data, vectors)), count=count)
