@@ -21,9 +21,9 @@ import xpcluster as xc
 from stress_calls import CALLS, assert_same, readings, run, table
 from targets import Target
 from xpcluster._dispatch import backend_for
+from xpcluster._loading import import_whole
 from xpcluster._metrics import find_metric
 from xpcluster._primitives import pairs
-from xpcluster._primitives.control import import_whole
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels import distances
 
@@ -204,21 +204,6 @@ print(os.wait()[1])
 threading.Thread(target=lambda: (threading.main_thread().join(), print(xc.pdist(x).sum()))).start()
 """
     assert run_python(code).split() == ["0", "0.0"]
-
-
-@posix
-@pytest.mark.parametrize("start", [["-m", "xpcluster"], ["xpcluster"]], ids=["module", "script"])
-def test_ctrl_c_as_the_command_starts_prints_no_traceback(start, tmp_path):
-    # In the working folder, this stands in for the first package that xpcluster imports.
-    (tmp_path / "numpy.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)")
-    (tmp_path / "xpcluster").write_text("from xpcluster._cli import main\nmain()")
-    done = subprocess.run(
-        [sys.executable, *start, "backends"],
-        capture_output=True,
-        cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert (done.returncode, done.stderr) == (130, b"")
 
 
 @posix

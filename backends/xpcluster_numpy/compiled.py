@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from xpcluster._primitives import search
+from xpcluster._primitives.centers import Clusters, Projection
 from xpcluster._primitives.control import State
 from xpcluster._primitives.formulas import Formula, Kernel, Rule
 from xpcluster._primitives.merging import MatrixOrMeans, Step
@@ -29,6 +30,7 @@ from xpcluster_numpy.kernels import (
     distances,
     long_rows,
     matrices,
+    means,
     neighbours,
     products,
     simd,
@@ -49,6 +51,7 @@ _join_edges = compiled(union_find.join_edges, allocates=True)
 class NumbaBackend(NumpyBackend):
     """Each override hands its arrays to a kernel."""
 
+    unread_steps: ClassVar[int] = 1
     shortlist_length: ClassVar[int] = 8
     columns_for_means: ClassVar[int] = 8
 
@@ -199,6 +202,13 @@ class NumbaBackend(NumpyBackend):
         self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None
     ) -> Moments:
         return sums.moments(x, weights, centers, labels, previous)
+
+    def advance_means(
+        self, clusters: Clusters, change: Moments, least_shift: Array, project: Projection | None = None
+    ) -> tuple[Clusters, Array]:
+        if project is not None:
+            return super().advance_means(clusters, change, least_shift, project)
+        return means.advance_means(clusters, change, least_shift)
 
     def capped_squares(self, x: Array, weights: Array | None, trials: Array, caps: Array) -> Array:
         return sums.capped_squares(x, weights, trials, caps)

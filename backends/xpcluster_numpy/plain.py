@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpcluster._loading import import_whole
 from xpcluster._memory import require_room_to_compile
 from xpcluster._primitives import Backend
-from xpcluster._primitives.control import import_whole
 from xpcluster._primitives.formulas import SQUARES, Kernel
 from xpcluster._primitives.records import Moments
 from xpcluster._typing import Array, DType

@@ -1,17 +1,5 @@
 """Exact, fast clustering and projection on NumPy, CuPy and JAX."""
 
-import os
-import signal
-import sys
-
-# The command starts with the imports below, before its own code can answer Ctrl-C without a traceback.
-if (
-    (_program := sys.orig_argv[-len(sys.argv) :] if sys.argv[:1] == ["-m"] else sys.argv)
-    and os.path.basename(_program[0]) == "xpcluster"
-    and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-):
-    signal.signal(signal.SIGINT, lambda *_: os._exit(130))
-
 from xpcluster._cluster import ClusterResult, cluster
 from xpcluster._compare import Comparison, compare
 from xpcluster._diana import diana

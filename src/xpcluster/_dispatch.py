@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import array_api_compat
 import numpy as np
 
+from xpcluster._loading import import_whole
 from xpcluster._memory import block_budget
 from xpcluster._primitives import Backend
-from xpcluster._primitives.control import import_whole
 from xpcluster._typing import Array, ArrayLike, DType
 
 

@@ -100,23 +100,25 @@ def _coast(
     per_value: Array,
     project: Projection | None,
 ) -> _State:
-    """The routine iterations of one run, queued without waiting for each one's outcome.
+    """The routine iterations of each run, with one check apiece and no need to wait for its outcome.
 
-    At the first that is not routine the centers stay put. Then no row moves, so those queued behind it
-    change nothing.
+    At a run's first that is not routine its centers stay put. Then none of its rows move, so the later
+    ones change nothing.
     """
     xp, (clusters, assignment) = backend.xp, state[:2]
-    n_before = backend.read(state.n_iter[0])
+    n_before = backend.read(xp.max(xp.where(state.done, 0, state.n_iter)))
     # No larger shift can end the fit, as the squares only fall and their total about the mean is fixed.
     total = sum(split_squares(backend, *clusters[:2]))
     least_shift = 1.01 * per_value * xp.minimum(_MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1), total)
-    change = Moments(xp.astype(state.changed, backend.index), *map(xp.zeros_like, clusters.sums[1:]))
-    moved, taken, next_read = [change.moved], [state.done], 1
+    change = Moments(
+        xp.astype(state.changed & ~state.done, backend.index), *map(xp.zeros_like, clusters.sums[1:])
+    )
+    moved, taken, next_read = [change.moved], [xp.zeros_like(state.done)], 1
     for count in range(1, max_iter - n_before):
         clusters, routine = backend.advance_means(clusters, change, least_shift, project)
         taken.append(routine)
         if count == next_read:
-            if not backend.read(routine[0]):
+            if not backend.read(routine[0] if routine.shape[0] == 1 else xp.any(routine)):
                 break
             report(backend, "k-means iterations", (n_before + count).__int__, None)
             # The gaps double, so that little is queued in vain.
@@ -126,8 +128,8 @@ def _coast(
         moved.append(change.moved)
     else:
         clusters = with_change(backend, clusters, change)
-    n_taken = xp.sum(xp.astype(xp.concat(taken), backend.index), keepdims=True)
-    changed = xp.concat(moved)[n_taken] > 0
+    n_taken = xp.sum(xp.astype(xp.stack(taken), backend.index), axis=0)
+    changed = xp.stack(moved)[n_taken, backend.arange(n_taken.shape[0])] > 0
     return _State(clusters, assignment, changed, state.n_iter + n_taken, state.converged, state.done)
 
 
@@ -207,7 +209,7 @@ def lloyd(
     def coast_and_iterate(state: _State) -> _State:
         return iterate(_coast(backend, x, weights, state, max_iter, per_value, project))
 
-    coasts = backend.unread_steps and n_runs == 1 and not isinstance(x, Parts)
+    coasts = backend.unread_steps and not isinstance(x, Parts)
     no = backend.full(n_runs, False, xp.bool)
     clusters = Clusters(centers, sums, sums.square, sums.weight)
     state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)

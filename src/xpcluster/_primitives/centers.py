@@ -111,7 +111,7 @@ class Centers(Distances):
     """Each portable version is the specification of its overrides."""
 
     unread_steps: ClassVar[int] = 0
-    """The most iterations to queue before reading how they went; 0 where reading costs nothing."""
+    """The most `advance_means` to queue before reading how they went; 0 to check each iteration in full."""
 
     def assign(self, x: Array, centers: Array, previous: Assignment | None = None) -> Assignment:
         """The nearest of the (r, k, d) `centers` for each row, from differences; the lowest on a tie.

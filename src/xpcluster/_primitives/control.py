@@ -2,11 +2,7 @@
 
 import contextlib
 import functools
-import importlib
 import math
-import os
-import signal
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
@@ -31,32 +27,6 @@ def blocks(n_rows: int, size: int) -> list[slice]:
 
 def add_parts(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
     return tuple(a + b for a, b in zip(first, second, strict=True))
-
-
-def fork_between_uses(lock: Any) -> None:
-    """Make a fork wait for a reentrant `lock`. Held by another thread, it would hang the child."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-
-_importing = threading.RLock()
-fork_between_uses(_importing)
-
-
-def import_whole(name: str) -> Any:
-    """Import a module while Ctrl-C and forks wait. A large package that is cut short never loads again."""
-    held, handler = [], signal.getsignal(signal.SIGINT)
-    holds = callable(handler) and threading.current_thread() is threading.main_thread()
-    if holds:
-        signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-    try:
-        with _importing:
-            return importlib.import_module(name)
-    finally:
-        if holds:
-            signal.signal(signal.SIGINT, handler)
-        if held:
-            signal.raise_signal(signal.SIGINT)
 
 
 def staged(function: Function) -> Function:
