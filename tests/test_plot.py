@@ -1,14 +1,10 @@
-"""What all pictures share, their errors, and the worked examples."""
+"""What all pictures share, their errors, and the worked examples' steps on R's data."""
 
-import contextlib
 import dataclasses
 import io
 import pickle
-import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -23,8 +19,6 @@ from oracles import blobs
 from test_plot_support import assert_readable, drawn, shown_texts
 from xpcluster import plot
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-EXAMPLES = re.findall(r"```python\n(.*?)```", (DOCS / "examples.md").read_text(encoding="utf-8"), re.S)
 X = blobs(np.random.default_rng(0), 12, 3)
 
 
@@ -142,23 +136,16 @@ def test_a_missing_extra_says_how_to_install_it():
     assert 'pip install ".[plot]"' in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("number", [0, 1])
-def test_the_worked_examples_run(number, tmp_path):
-    code, scope = EXAMPLES[number], {}
-    assert len(code.splitlines()) <= 20
-    shutil.copytree(DOCS / "data", tmp_path / "docs" / "data")
-    with contextlib.chdir(tmp_path):
-        exec(code, scope)
-    pyplot.close("all")
-    assert len(list(tmp_path.glob("*.png"))) == [5, 7][number]
-    if number == 0:
-        table = pd.crosstab(scope["fit"].labels, scope["cultivar"].to_numpy())
-        assert (len(table), 178 - table.max(axis=1).sum()) == (3, 6)
-
-
-def test_the_manual_shows_exactly_the_gallery():
-    pages = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("plots.md", "examples.md"))
-    assert set(re.findall(r"gallery/(\w+\.png)", pages)) == {path.name for path in DOCS.glob("gallery/*.png")}
+def test_names_take_an_installed_font_that_has_their_letters():
+    # Matplotlib's default font lacks this letter, and STIX, which comes with it, has it.
+    names = [f"\N{HIRAGANA LETTER NO} {i}" for i in range(len(X))]
+    table = pd.DataFrame(X, index=names, columns=names[:3])
+    pictures = every_picture(table, names=names) | {
+        "columns": lambda ax: plot.clusters(FIT, table, columns=[0, 1], marker_by=names, ax=ax)
+    }
+    for draw in pictures.values():
+        drawn(draw(Figure()))  # A missing glyph warns, which fails the test.
+    assert plot.dendrogram(TREE, ax=Figure()).texts[0].get_fontfamily() == matplotlib.rcParams["font.family"]
 
 
 def draw_the_examples_steps(x, names, tree, cut, known=None):

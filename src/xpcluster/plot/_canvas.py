@@ -10,10 +10,11 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from xpcluster.plot._text import FONT_SIZE, LITERAL, wrapped
+from xpcluster.plot._text import FONT_SIZE, literal, wrapped
 
 Canvas: TypeAlias = Axes | Figure | None
 
+MOST_IN_LEGEND = 30
 _LONGEST_SIDE = 40 * 72
 _LEGEND_ROWS = 22
 
@@ -72,6 +73,11 @@ class Fitted(Artist):
         self.refresh()
 
 
+def direction(angles: np.ndarray) -> np.ndarray:
+    """Unit vectors, clockwise from the top."""
+    return np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+
+
 def add_legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """To the right of the axes, where it hides nothing."""
     if not entries:
@@ -87,7 +93,7 @@ def add_legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
         ncols=-(-len(entries) // _LEGEND_ROWS),
     )
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=wrapped(name), **LITERAL)
+        text.set(text=wrapped(name), **literal(name))
 
 
 def keep_inside(ax: Axes) -> Axes:

@@ -15,14 +15,10 @@ from xpcluster._gap import GapResult
 from xpcluster._kmeans import KMeansResult
 from xpcluster._kmedoids import KMedoidsResult
 from xpcluster._names import Names
-from xpcluster.plot._canvas import Canvas, add_legend, axes_for, keep_inside, size_of
+from xpcluster.plot._canvas import MOST_IN_LEGEND, Canvas, add_legend, axes_for, keep_inside, size_of
 from xpcluster.plot._colors import GREY, INK
-from xpcluster.plot._inputs import expect, fit_of, floats, grouping, row_names
-from xpcluster.plot._scatter import MOST_IN_LEGEND
-from xpcluster.plot._skeleton import SHOWN_WHOLE
-from xpcluster.plot._text import FONT_SIZE, name_ticks, shortened, widest
-
-_MOST_BARS = 500
+from xpcluster.plot._inputs import band_means, expect, fit_of, floats, grouping, row_names
+from xpcluster.plot._text import FONT_SIZE, MOST_NAMED_ROWS, name_ticks, shortened, widest
 
 
 def _gap_of(result: Any) -> GapResult:
@@ -141,7 +137,7 @@ def silhouette(result: Any, labels: Any = None, *, names: Names = None, ax: Canv
     """
     widths, labels, rows = _widths_of(result, labels, names)
     groups, n_rows = grouping("labels", labels, len(widths)), len(widths)
-    shown = list(map(shortened, rows)) if rows and n_rows <= SHOWN_WHOLE else []
+    shown = list(map(shortened, rows)) if rows and n_rows <= MOST_NAMED_ROWS else []
     members = [rows[np.argsort(-widths[rows], kind="stable")] for rows in groups.members()]
     space = max(min(0.015 * n_rows, 0.3 * n_rows / len(members)), 0.5)
     length = n_rows + space * (len(members) + 1)
@@ -149,8 +145,7 @@ def silhouette(result: Any, labels: Any = None, *, names: Names = None, ax: Canv
 
     start, places, entries = space, [], []
     for group, name, color in zip(members, groups.names, groups.colors, strict=True):
-        edges = np.linspace(0, len(group), min(len(group), _MOST_BARS) + 1).round().astype(int)
-        steps = np.add.reduceat(widths[group], edges[:-1]) / np.diff(edges)
+        steps, edges = band_means(widths, group)
         ax.stairs(steps, start + edges, orientation="horizontal", fill=True, color=color, linewidth=0)
         entries.append((Patch(color=color), f"{name} (n = {len(group):,}): {widths[group].mean():.2f}"))
         places.append(start + 0.5 + np.arange(len(group)))

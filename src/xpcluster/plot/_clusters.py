@@ -39,7 +39,7 @@ from xpcluster.plot._scatter import (
     room_for,
     row_labels,
 )
-from xpcluster.plot._text import LITERAL, shortened
+from xpcluster.plot._text import literal, shortened
 
 _MAPS = (PCAResult, MDSResult, SmacofResult)
 _MDS_TITLES = ("MDS 1", "MDS 2")
@@ -186,8 +186,8 @@ def _check_scale(view: _View, axis_scale: str) -> None:
 
 def _column_axes(canvas: Canvas, view: _View, axis_scale: str, zoom: float) -> Axes:
     ax = axes_for(canvas, 150 + 460 * zoom, 45 + 400 * zoom)
-    ax.set_xlabel(shortened(view.titles[0]), **LITERAL)
-    ax.set_ylabel(shortened(view.titles[1]), **LITERAL)
+    ax.set_xlabel(shortened(view.titles[0]), **literal(view.titles[0]))
+    ax.set_ylabel(shortened(view.titles[1]), **literal(view.titles[1]))
     set_scale(ax, axis_scale)
     ax.margins(0.08)
     return ax

@@ -12,11 +12,11 @@ from xpcluster._cluster import ClusterResult
 from xpcluster._names import Names
 from xpcluster._tree import Tree
 from xpcluster.plot._canvas import Canvas, Fitted, axes_for, keep_inside
-from xpcluster.plot._colors import INK, color_of
+from xpcluster.plot._colors import INK
 from xpcluster.plot._inputs import row_names
-from xpcluster.plot._skeleton import SHOWN_WHOLE, Skeleton, skeleton_of, tree_of
-from xpcluster.plot._text import LITERAL, widest
-from xpcluster.plot._tree_layouts import LAYOUTS, Shape
+from xpcluster.plot._skeleton import Skeleton, skeleton_of, tree_of
+from xpcluster.plot._text import literal, widest
+from xpcluster.plot._tree_layouts import LAYOUTS, Shape, draw_branches
 
 _MOST_NAMES = 400
 _PAD = 0.5  # Font sizes between a tip, its name and the end of its box.
@@ -79,23 +79,12 @@ def dendrogram(
     return keep_inside(ax)
 
 
-def _color(tree: Skeleton, node: int) -> str:
-    return INK if tree.groups[node] < 0 else color_of(tree.groups[node])
-
-
-def draw_branches(ax: Axes, tree: Skeleton, branches: list[np.ndarray]) -> None:
-    colors = [_color(tree, node) for node in range(len(branches))]
-    width = 1.3 if tree.n_tips <= 2 * SHOWN_WHOLE else 0.6
-    lines = LineCollection(branches, colors=colors, linewidths=width, capstyle="round", label="_branches")
-    ax.add_collection(lines, autolim=False)
-
-
 def _join_tips_to_names(ax: Axes, tree: Skeleton, shape: Shape) -> None:
     """A folded tip widens to its name; a tip that ends short of it has a dotted line."""
     project, tips = shape.frame.project, np.arange(tree.n_tips)
     ends = np.array([branch[0] for branch in shape.branches[: tree.n_tips]])
     short = np.flatnonzero((ends != project(tips, 0)).any(axis=1)).tolist()
-    colors = [_color(tree, tip) for tip in short]
+    colors = [tree.color(tip) for tip in short]
     if shape.to_scale:
         wedges = [np.vstack([ends[tip], shape.frame.across(tip - 0.36, tip + 0.36, 0)]) for tip in short]
         fills = [to_rgba(color, 0.45) for color in colors]
@@ -130,7 +119,7 @@ class _Rim:
         self.width = self.box_end + _PAD + (1.2 * widest(self.numbers) + 2 * _PAD if self.numbers else 0)
 
     def draw(self, ax: Axes) -> None:
-        self.ax, colors = ax, [_color(self.tree, root) for root in self.roots]
+        self.ax, colors = ax, [self.tree.color(root) for root in self.roots]
         self.boxes = PolyCollection(
             [],
             facecolors=[to_rgba(color, 0.08) for color in colors],
@@ -154,8 +143,8 @@ class _Rim:
         angle = self.shape.frame.outward(place)
         flipped = 90 < angle <= 270
         style |= {"rotation": angle - 180 * flipped, "ha": "right" if flipped else "left", "va": "center"}
-        style |= {"color": _color(self.tree, node), "rotation_mode": "anchor", "in_layout": False}
-        return self.ax.text(0, 0, words, **style, **LITERAL)
+        style |= {"color": self.tree.color(node), "rotation_mode": "anchor", "in_layout": False}
+        return self.ax.text(0, 0, words, **style, **literal(words))
 
     def arrange(self) -> None:
         frame = self.shape.frame

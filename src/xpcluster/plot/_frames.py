@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from xpcluster.plot._canvas import size_of
+from xpcluster.plot._canvas import direction, size_of
 from xpcluster.plot._text import FONT_SIZE, LINE
 
 _HEADROOM = 1.03
@@ -116,7 +116,3 @@ class Round:
         radius = half - font * text_width
         ax.set(xlim=(-half / radius, half / radius), ylim=(-half / radius, half / radius))
         return font, font / radius * self.top / (1 - _ROOT_RADIUS)
-
-
-def direction(angles: np.ndarray) -> np.ndarray:
-    return np.stack([np.sin(angles), np.cos(angles)], axis=-1)

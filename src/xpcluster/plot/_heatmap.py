@@ -15,15 +15,12 @@ from xpcluster._scale import scale as z_scores
 from xpcluster._tree import Tree
 from xpcluster._typing import ArrayLike
 from xpcluster.plot._canvas import Canvas, axes_for, keep_inside, size_of
-from xpcluster.plot._colors import color_of
-from xpcluster.plot._dendrogram import draw_branches
 from xpcluster.plot._frames import Straight
-from xpcluster.plot._inputs import column_names, column_places, table
-from xpcluster.plot._skeleton import SHOWN_WHOLE, Skeleton, skeleton_of, tree_of
-from xpcluster.plot._text import FONT_SIZE, name_ticks, shortened, widest
-from xpcluster.plot._tree_layouts import elbows
+from xpcluster.plot._inputs import band_means, column_names, column_places, table
+from xpcluster.plot._skeleton import Skeleton, skeleton_of, tree_of
+from xpcluster.plot._text import FONT_SIZE, MOST_NAMED_ROWS, name_ticks, shortened, widest
+from xpcluster.plot._tree_layouts import draw_branches, elbows
 
-_MOST_BANDS = 500
 _TREE, _STRIP = 0.28, 0.035  # Widths, where the table's is 1.
 
 
@@ -64,8 +61,8 @@ def heatmap(
     values, naming = table(x, n_rows, tree_of(tree), names)
     values, titles = _chosen(values, naming.columns, columns)
     scale = getattr(tree, "scaled", False) if scale is None else check_flag("scale", scale)
-    bands = _bands(z_scores(values) if scale else values, skeleton.order)
-    rows = list(map(shortened, skeleton.tip_names(naming.rows))) if n_rows <= SHOWN_WHOLE else []
+    bands, _ = band_means(z_scores(values) if scale else values, skeleton.order)
+    rows = list(map(shortened, skeleton.tip_names(naming.rows))) if n_rows <= MOST_NAMED_ROWS else []
     titles = list(map(shortened, titles))
     ax = axes_for(
         ax,
@@ -107,11 +104,6 @@ def _chosen(
     return values[:, places], [titles[j] for j in places]
 
 
-def _bands(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    edges = np.linspace(0, len(order), min(len(order), _MOST_BANDS) + 1).round().astype(int)
-    return np.array([values[rows].mean(axis=0, dtype=float) for rows in np.split(order, edges[1:-1])])
-
-
 def _contrast(bands: np.ndarray) -> np.ndarray:
     """How well each column follows the tree: the likeness of its values in neighbouring rows."""
     centered = bands - bands.mean(axis=0)
@@ -128,16 +120,12 @@ def _color_range(bands: np.ndarray) -> dict[str, Any]:
 
 def _draw_tree(ax: Axes, tree: Skeleton) -> None:
     edges = np.concatenate([[0], np.cumsum(tree.sizes)])
-    # Folded tips reach down to the table, where they stand for their rows.
-    heights = np.concatenate([np.zeros(tree.n_tips), tree.heights[tree.n_tips :]])
-    beside = tree._replace(heights=-_STRIP - _TREE * heights / tree.top)
+    beside = tree._replace(heights=-_STRIP - _TREE * tree.grounded_heights / tree.top)
     places = tree.centered((edges[:-1] + edges[1:]) / 2)
     draw_branches(ax, tree, elbows(beside, Straight(tree.n_tips, 1, horizontal=True), places))
     for root in tree.group_roots:
         start, stop = edges[tree.spans[root] + (0, 1)]
-        ax.fill_betweenx(
-            [start, stop], -_STRIP, -0.2 * _STRIP, color=color_of(tree.groups[root]), linewidth=0
-        )
+        ax.fill_betweenx([start, stop], -_STRIP, -0.2 * _STRIP, color=tree.color(root), linewidth=0)
         if (stop - start) / edges[-1] * size_of(ax)[1] > 2 * FONT_SIZE and tree.groups[root] < 10:
             style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "weight": "bold"}
             ax.text(-0.6 * _STRIP, (start + stop) / 2, str(tree.groups[root]), color="white", **style)

@@ -16,6 +16,8 @@ from xpcluster.plot._colors import color_of
 
 Kind = TypeVar("Kind")
 
+_MOST_BANDS = 500
+
 
 class Grouping(NamedTuple):
     """The group of each row, counted from 0, and the name and colour of each group."""
@@ -30,6 +32,12 @@ class Grouping(NamedTuple):
 
 def floats(values: ArrayLike) -> np.ndarray:
     return to_host(values).astype(float)
+
+
+def band_means(values: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in this order, with neighbours averaged if a page cannot show all; and the bands' edges."""
+    edges = np.linspace(0, len(order), min(len(order), _MOST_BANDS) + 1).round().astype(int)
+    return np.array([values[rows].mean(axis=0, dtype=float) for rows in np.split(order, edges[1:-1])]), edges
 
 
 def expect(name: str, value: Any, kind: type[Kind], way_out: str) -> Kind:

@@ -11,7 +11,7 @@ from textalloc import get_non_overlapping_boxes
 from xpcluster._checks import check_count
 from xpcluster.plot._canvas import Fitted, points_per_pixel, size_of
 from xpcluster.plot._colors import GREY
-from xpcluster.plot._text import LINE, LITERAL, widest, wrapped
+from xpcluster.plot._text import LINE, literal, widest, wrapped
 
 _FONT_SIZE = 8.0
 _MARKER_RADIUS = 3.3
@@ -49,7 +49,7 @@ class PointLabels:
         style: dict[str, Any] = {"fontsize": _FONT_SIZE, "ha": "center", "va": "center", "in_layout": False}
         backing = {"boxstyle": "round,pad=0.05", "color": "white", "alpha": 0.75, "linewidth": 0}
         self.texts = [
-            ax.text(x, y, wrapped(name), color=color, bbox=backing, zorder=6, **style, **LITERAL)
+            ax.text(x, y, wrapped(name), color=color, bbox=backing, zorder=6, **style, **literal(name))
             for (x, y), name, color in labels
         ]
         lines = [text.get_text().split("\n") for text in self.texts]

@@ -1,4 +1,4 @@
-"""Rows as points: colours, markers, outlines, centers and the legend."""
+"""Rows as points: colours, markers, outlines, labels and the legend."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,15 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 from scipy.spatial import ConvexHull, QhullError
 
-from xpcluster.plot._canvas import Canvas, add_legend, axes_for
+from xpcluster.plot._canvas import MOST_IN_LEGEND, Canvas, add_legend, axes_for, direction
 from xpcluster.plot._colors import FAINT, GREY, INK
-from xpcluster.plot._frames import direction
 from xpcluster.plot._inputs import Grouping
 from xpcluster.plot._point_labels import Label, most_telling
 
 MARKERS = "o^sDvP*<>phd"
 _MOST_POINTS = 20_000
-MOST_IN_LEGEND = 30
 
 
 def _hull(points: np.ndarray) -> np.ndarray:
@@ -65,14 +63,14 @@ def component_titles(components: Sequence[int], ratios: np.ndarray) -> list[str]
     return [f"PC{j + 1} ({ratios[j]:.1%})" for j in components]
 
 
-def drawn_rows(groups: Grouping | None, n_rows: int) -> np.ndarray:
+def _drawn_rows(groups: Grouping | None, n_rows: int) -> np.ndarray:
     """All rows, or of very many an even sample in which small groups stay visible."""
     step = -(-n_rows // _MOST_POINTS)
     members = [np.arange(n_rows)] if groups is None else groups.members()
     return np.concatenate([rows[:: max(min(step, len(rows) // 100), 1)] for rows in members])
 
 
-def point_style(n_points: int) -> dict[str, Any]:
+def _point_style(n_points: int) -> dict[str, Any]:
     size = float(np.clip(450 / np.sqrt(n_points), 3, 36))
     return {
         "s": size,
@@ -86,8 +84,8 @@ def draw_points(
     ax: Axes, points: np.ndarray, groups: Grouping | None, marks: Grouping | None = None
 ) -> np.ndarray:
     """Colour by `groups` and mark by `marks`, or else by `groups` too. Return the points drawn."""
-    rows = drawn_rows(groups, len(points))
-    style = point_style(len(rows))
+    rows = _drawn_rows(groups, len(points))
+    style = _point_style(len(rows))
     if groups is None:
         ax.scatter(*points[rows].T, color=GREY, zorder=3, **style)
         return points[rows]

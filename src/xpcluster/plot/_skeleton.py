@@ -9,10 +9,10 @@ from xpcluster._checks import check_count
 from xpcluster._cluster import ClusterResult
 from xpcluster._dispatch import to_host
 from xpcluster._tree import Tree
+from xpcluster.plot._colors import INK, color_of
 from xpcluster.plot._inputs import expect, fit_of, floats
-from xpcluster.plot._text import one_line
+from xpcluster.plot._text import MOST_NAMED_ROWS, one_line
 
-SHOWN_WHOLE = 100
 _FOLDED_TIPS = 40
 
 
@@ -44,6 +44,14 @@ class Skeleton(NamedTuple):
     @property
     def group_roots(self) -> np.ndarray:
         return np.flatnonzero((self.groups >= 0) & np.append(self.groups[self.parents] < 0, True))
+
+    @property
+    def grounded_heights(self) -> np.ndarray:
+        """With each folded tip reaching down to 0, as a single row does."""
+        return np.concatenate([np.zeros(self.n_tips), self.heights[self.n_tips :]])
+
+    def color(self, node: int) -> str:
+        return INK if self.groups[node] < 0 else color_of(self.groups[node])
 
     def centered(self, tip_places: np.ndarray) -> np.ndarray:
         """The place of every node, each merge midway between its children."""
@@ -78,7 +86,7 @@ def skeleton_of(result: Any, n_clusters: int | None, height: float | None, max_t
         labels = to_host(tree.cut(n_clusters, height=height))
     n_groups = int(labels.max()) + 1
     if max_tips is None:
-        max_tips = n_rows if n_rows <= SHOWN_WHOLE else min(max(_FOLDED_TIPS, n_groups), SHOWN_WHOLE)
+        max_tips = n_rows if n_rows <= MOST_NAMED_ROWS else min(max(_FOLDED_TIPS, n_groups), MOST_NAMED_ROWS)
     n_tips = min(check_count("max_leaves", max_tips, 2), n_rows)
 
     merges, first_shown = to_host(tree.merges), 2 * n_rows - n_tips

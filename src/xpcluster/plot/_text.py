@@ -10,14 +10,21 @@ from matplotlib.axis import Axis
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from xpcluster.plot._fonts import families_for
+
 FONT_SIZE = 9.0
 LINE = 1.3
 """The room that a line of text needs, in font sizes."""
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-"""Keeps Matplotlib from reading ``$`` and backslashes as formulas."""
+MOST_NAMED_ROWS = 100
 
 _HINTING = 1.08  # Glyphs fitted to pixels can be this much wider than their outlines.
 _SMALLEST_FONT = 6.0
+_HALF_NAME = 24
+
+
+def literal(*names: str) -> dict[str, Any]:
+    """The style that draws names as written: with fonts for their letters, and ``$`` as no formula."""
+    return {"parse_math": False, "usetex": False, "fontfamily": families_for("".join(names))}
 
 
 def one_line(name: str) -> str:
@@ -29,14 +36,14 @@ def wrapped(name: str) -> str:
     return textwrap.fill(one_line(name), 32, max_lines=4, placeholder="…")
 
 
-def shortened(name: str, most: int = 48) -> str:
+def shortened(name: str) -> str:
     """Keeps both ends, since names that start alike often differ at the end."""
-    return one_line(name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}")
+    return one_line(name if len(name) <= 2 * _HALF_NAME else f"{name[:_HALF_NAME]}…{name[1 - _HALF_NAME :]}")
 
 
 def widest(lines: Sequence[str]) -> float:
     """The width of the longest line, in font sizes."""
-    font = FontProperties(size=1)
+    font = FontProperties(family=families_for("".join(lines)), size=1)
     widths = (text_to_path.get_text_width_height_descent(line, font, False)[0] for line in lines if line)
     return _HINTING * max(widths, default=0.0)
 
@@ -52,4 +59,4 @@ def name_ticks(
             free[max(i - reach, 0) : i + reach + 1] = False
             chosen.append(i)
     chosen.sort()
-    axis.set_ticks(places[chosen], [shortened(names[i]) for i in chosen], fontsize=size, **LITERAL, **style)
+    axis.set_ticks(places[chosen], [names[i] for i in chosen], fontsize=size, **literal(*names), **style)

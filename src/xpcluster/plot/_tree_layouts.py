@@ -1,13 +1,18 @@
-"""The five shapes of a tree."""
+"""The five shapes of a tree, and its branches."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from scipy.optimize import isotonic_regression
 
-from xpcluster.plot._frames import Round, Straight, direction
+from xpcluster.plot._canvas import direction
+from xpcluster.plot._frames import Round, Straight
 from xpcluster.plot._skeleton import Skeleton
+
+_MOST_THICK_TIPS = 200
 
 
 class Shape(NamedTuple):
@@ -26,6 +31,13 @@ def elbows(tree: Skeleton, frame: Straight | Round, places: np.ndarray) -> list[
         np.vstack([starts[node], frame.across(places[node], places[parent], tree.heights[parent])])
         for node, parent in enumerate(tree.parents.tolist())
     ]
+
+
+def draw_branches(ax: Axes, tree: Skeleton, branches: list[np.ndarray]) -> None:
+    colors = [tree.color(node) for node in range(len(branches))]
+    width = 1.3 if tree.n_tips <= _MOST_THICK_TIPS else 0.6
+    lines = LineCollection(branches, colors=colors, linewidths=width, capstyle="round", label="_branches")
+    ax.add_collection(lines, autolim=False)
 
 
 def _to_scale(tree: Skeleton, frame: Straight | Round) -> Shape:
@@ -74,7 +86,7 @@ def _off_the_rim(points: np.ndarray) -> np.ndarray:
 def unrooted(tree: Skeleton, horizontal: bool) -> Shape:
     """Felsenstein's equal-angle layout: each subtree has its own wedge, and branches keep their lengths."""
     headings = direction((tree.spans.mean(axis=1) + 0.5) * 2 * np.pi / tree.n_tips)
-    heights = np.concatenate([np.zeros(tree.n_tips), tree.heights[tree.n_tips :]]) / tree.top
+    heights = tree.grounded_heights / tree.top
     points = np.zeros_like(headings)
     for node, parent in reversed(list(enumerate(tree.parents.tolist()))):
         points[node] = points[parent] + abs(heights[parent] - heights[node]) * headings[node]
