@@ -102,7 +102,8 @@ def dask() -> None:
 
     da.from_array(X, chunks=(100, -1)).to_zarr("wine.zarr")
     for x in (da.from_zarr("wine.zarr"), zarr.open_array("wine.zarr")):
-        assert np.array_equal(xc.kmeans(x, 3, init=X[:3]).labels, xc.kmeans(X, 3, init=X[:3]).labels)
+        labels = np.asarray(xc.kmeans(x, 3, init=X[:3]).labels)
+        assert np.array_equal(labels, xc.kmeans(X, 3, init=X[:3]).labels)
 
 
 def jax() -> None:
