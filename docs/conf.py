@@ -15,7 +15,7 @@ html_static_path = ["_static"]
 html_css_files = ["manual.css"]
 
 myst_heading_anchors = 3  # Links to headings then work as they do in the repository.
-smartquotes = False  # Docstrings quote option values, which must survive being copied.
+smartquotes_action = "D"  # Only dashes: docstrings quote option values, which must survive being copied.
 nitpicky = True
 # In a docstring, `name` is a link if it is a public name, and otherwise a parameter.
 default_role = "py:obj"
@@ -25,6 +25,7 @@ nitpick_ignore_regex = [("py:obj", r"(?!xpcluster\.).*"), ("py:exc", r"\w+Error"
 _ROUTING = ", ".join(f"set_{method}_request" for method in ("fit", "predict", "score", "transform"))
 autodoc_default_options = {"members": True, "member-order": "bysource", "exclude-members": _ROUTING}
 autodoc_typehints = "none"
+toc_object_entries_show_parents = "hide"
 # The docstrings' types are prose, such as "array of shape (n, d)", so they must not become links.
 napoleon_use_param = napoleon_use_rtype = False
 napoleon_custom_sections = [("Attributes", "params_style")]

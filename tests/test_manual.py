@@ -20,7 +20,7 @@ PAGES = {
     path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 # These pages take their imports and their rows as given.
-FRAGMENTS = {"gpu.md", "large-data.md", "migration.md"}
+FRAGMENTS = {"gpu.md", "large-data.md"}
 ADDRESS = re.compile(r"tcp://[\w.-]+:\d+")
 COMMAND = re.compile(r"(?:^|/bin/)xpcluster (.+)", re.M)
 
