@@ -120,3 +120,9 @@ def test_samples_are_declared_and_labels_come_from_all_rows(rng, monkeypatch):
         found.map[found.map_rows], xc.mds(x[found.map_rows], metric="cosine").points, atol=1e-9
     )
     assert all(f"a sample of {size} rows" in str(found) for size in (200, 70, 50))
+
+
+def test_the_summary_says_when_k_is_the_most_tried(rng):
+    x = np.repeat(np.eye(3) * 50, 10, axis=0) + rng.normal(size=(30, 3))
+    assert "most tried" in str(xc.cluster(x, max_clusters=3))
+    assert "most tried" not in str(xc.cluster(x, max_clusters=5))

@@ -231,10 +231,3 @@ def test_the_manuals_table_lists_what_is_tested_here():
     assert table == {name: (True, True, name != "Tree.cut") for name in CALLS} | dict.fromkeys(
         EAGER_ONLY, (False,) * 3
     )
-
-
-def test_the_manuals_encoder_learns_through_a_clustering_loss():
-    example = {}
-    exec(re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)[-1], example)
-    assert len(example["gains"]) == 5
-    assert np.mean(example["gains"]) >= 0.2

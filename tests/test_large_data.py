@@ -295,12 +295,14 @@ def test_a_lost_worker_changes_nothing_and_graphs_do_not_grow(client, x, monkeyp
         return assign(*arguments)
 
     monkeypatch.setattr(passes, "assign", watched)
-    with pytest.importorskip("dask").config.set(scheduler=client):
+    # Not in Dask's config: the restarted worker inherits that by pickling, and would never start.
+    with client.as_current():
         fit = xc.kmeans(data, 12, init=x[:12], tol=0)
         assert np.array_equal(fit.labels.compute(), expected.labels)
     close(fit.centers, expected.centers)
     assert len(held) > 10
     assert max(held) <= 5 * data.npartitions
+    client.wait_for_workers(2, timeout=120)
 
 
 CLIENT_CALLS = {

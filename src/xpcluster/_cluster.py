@@ -87,6 +87,8 @@ class ClusterResult(Named):
             return "" if rows is None else f", {verb} a sample of {counted(rows.shape[0], 'row')}"
 
         chosen = "given" if self.gap is None else "chosen by the gap statistic" + sampled(self.gap_rows, "on")
+        if self.gap is not None and self.n_clusters == self.gap.gap.shape[0]:
+            chosen += "; it is the most tried, so there may be more"
         lines = {"k": f"{self.n_clusters}, {chosen}", "sizes": listing(self.sizes, "d", 12)}
         if self.silhouette is not None:
             with running_on(self.silhouette) as backend:
