@@ -13,8 +13,15 @@ from xpcluster._primitives.records import Assignment
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.centers import pack_runs, widened_drift
 from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
-from xpcluster_numpy.kernels.simd import Emitter, Lanes, Memory, lanes_of, simd
-from xpcluster_numpy.kernels.tiles import NARROW_BYTES, NARROW_ROWS, WIDE_BYTES, fetching_tile, squared_gap
+from xpcluster_numpy.kernels.simd import N_REGISTERS, Emitter, Lanes, Memory, lanes_of, simd
+from xpcluster_numpy.kernels.tiles import (
+    NARROW_BYTES,
+    NARROW_ROWS,
+    WIDE_BYTES,
+    fetching_tile,
+    paired_tile,
+    squared_gap,
+)
 
 _BLOCK = 256
 
@@ -82,6 +89,8 @@ def _assign_rows(
 ) -> None:
     grow, shrink, above, below = factors[0], factors[1], factors[2], factors[3]
     few, many, open_centers, n_centers = queues[0], queues[1], queues[2], centers.shape[0]
+    # Two panels at once halve the loads, where there are registers for their sums.
+    lanes, n_paired = panels.shape[2], panels.shape[0] // 2 * 2 if N_REGISTERS > 2 * NARROW_ROWS else 0
     for top in range(0, x.shape[0], _BLOCK):
         n_few = n_many = 0
         for i in range(top, min(top + _BLOCK, x.shape[0])):
@@ -105,10 +114,10 @@ def _assign_rows(
         for k in range(n_many, n_many + 2 * NARROW_ROWS):
             many[k] = top
         for first in range(0, n_many, NARROW_ROWS):
-            for panel in range(panels.shape[0]):
-                fetching_tile(
-                    x, None, many, first, panels, None, panel, 0.0, 1.0, tile, 0, panel * panels.shape[2]
-                )
+            for panel in range(0, n_paired, 2):
+                paired_tile(x, None, many, first, panels, None, panel, 0.0, 1.0, tile, 0, panel * lanes)
+            for panel in range(n_paired, panels.shape[0]):
+                fetching_tile(x, None, many, first, panels, None, panel, 0.0, 1.0, tile, 0, panel * lanes)
             for k in range(min(NARROW_ROWS, n_many - first)):
                 i, squares, bounds, label = many[first + k], tile[k], lower[many[first + k]], 0
                 for center in range(squares.shape[0]):

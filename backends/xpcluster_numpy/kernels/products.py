@@ -34,22 +34,38 @@ def _standardize(
             target[j] = value / scale[j] if scale.shape[0] else value
 
 
-def in_c_order(x: np.ndarray) -> np.ndarray:
-    """A block of rows of a Fortran-ordered array, transposed in registers: several times NumPy's speed."""
+def as_columns(x: np.ndarray) -> np.ndarray | None:
+    """The columns of a block of a Fortran-ordered array, as the rows of one array; None for other layouts.
+
+    Each row runs on over the gap to the next column, which must not be read.
+    """
+    row_step, column_step = x.strides
     if (
         x.flags.c_contiguous
-        or x.strides[0] != x.itemsize
-        or x.strides[1] % x.itemsize
-        or x.strides[1] < x.shape[0] * x.itemsize
+        or row_step != x.itemsize
+        or column_step % row_step
+        or column_step < len(x) * row_step
     ):
+        return None
+    shape = (x.shape[1], column_step // row_step)
+    return np.lib.stride_tricks.as_strided(x, shape, (column_step, row_step), writeable=False)
+
+
+def in_c_order(x: np.ndarray) -> np.ndarray:
+    """A Fortran-ordered block is transposed in registers, at several times NumPy's speed."""
+    if (columns := as_columns(x)) is None:
         return frozen(x)
-    out = np.empty(x.shape, x.dtype)
-    # The columns, as the rows of one array that spans the gaps between them. Those are never read.
-    columns = np.lib.stride_tricks.as_strided(
-        x, (x.shape[1], x.strides[1] // x.itemsize), x.strides[::-1], writeable=False
-    )
-    transpose(columns, np.arange(x.shape[1]), 0, x.shape[0], out, 0, 0)
+    out, numbers = np.empty(x.shape, x.dtype), np.arange(x.shape[1])
+    _transpose_in_bands(columns, numbers, lanes_of(x.dtype), out)
     return frozen(out)
+
+
+@kernel()
+def _transpose_in_bands(columns: np.ndarray, numbers: np.ndarray, band: int, out: np.ndarray) -> None:
+    """A few columns at a time: the processor can prefetch only so many streams."""
+    for first in range(0, numbers.shape[0], band):
+        first = max(min(first, numbers.shape[0] - band), 0)
+        transpose(columns, numbers[first : first + band], 0, out.shape[0], out, 0, first)
 
 
 def suits(x: np.ndarray, by: Standardizer) -> bool:

@@ -197,6 +197,9 @@ class Emitter:
         found = self.fold(0, whole, count, functools.partial(scan, count), [length * 0])
         return self.fold(whole, length, 1, functools.partial(scan, 1), found)[0]
 
+    def side_by_side(self, a: Lanes, b: Lanes) -> Lanes:
+        return Lanes(self, self.builder.shuffle_vector(a.value, b.value, self.iota(2 * a.count).value))
+
     def transpose(self, rows: list[Lanes]) -> list[Lanes]:
         """Transpose a square of registers, by interleaving its halves log2(n) times."""
         n = len(rows)

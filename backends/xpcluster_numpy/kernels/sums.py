@@ -7,7 +7,7 @@ import numpy as np
 from xpcluster._primitives.records import Moments
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
-from xpcluster_numpy.kernels.products import in_c_order
+from xpcluster_numpy.kernels.products import as_columns
 from xpcluster_numpy.kernels.simd import REGISTER_BYTES, Emitter, Lanes, Memory, simd
 from xpcluster_numpy.kernels.tiles import (
     WIDE_ROWS,
@@ -45,13 +45,25 @@ def _add_columns(x: np.ndarray, origin: np.ndarray, totals: np.ndarray) -> None:
             totals[j] += x[i, j] - origin[j]
 
 
+@kernel(reorder=True)
+def _add_along(columns: np.ndarray, n_rows: int, origin: np.ndarray, totals: np.ndarray) -> None:
+    for j in range(columns.shape[0]):
+        column, total = columns[j], 0.0
+        for i in range(n_rows):
+            total += column[i] - origin[j]
+        totals[j] = total
+
+
 def column_sums(x: np.ndarray, origin: np.ndarray) -> np.ndarray:
     wide_origin, step = origin.astype(np.float64), max(2**17 // x.shape[1], 64)
 
     def task(rows: slice) -> np.ndarray:
         totals = np.zeros(x.shape[1])
+        if (columns := as_columns(x[rows])) is not None:
+            _add_along(columns, rows.stop - rows.start, wide_origin, totals)
+            return totals
         for top in range(rows.start, rows.stop, step):
-            _add_columns(in_c_order(x[top : min(top + step, rows.stop)]), wide_origin, totals)
+            _add_columns(frozen(x[top : min(top + step, rows.stop)]), wide_origin, totals)
         return totals
 
     return np.sum(threads.run_all(task, threads.fixed_shares(x.shape[0], x.shape[1], x.shape[1])), axis=0)

@@ -31,11 +31,16 @@ def wide_lanes(dtype: DType) -> int:
 
 @functools.cache
 def tile_of(
-    distance: Kernel, n_rows: int = WIDE_ROWS, n_bytes: int = WIDE_BYTES, fetch_next: bool = False
+    distance: Kernel,
+    n_rows: int = WIDE_ROWS,
+    n_bytes: int = WIDE_BYTES,
+    fetch_next: bool = False,
+    paired: bool = False,
 ) -> Any:
     """The tile function for a distance. Its power comes at run time, as the argument `p`.
 
-    With `fetch_next` it prefetches the rows of the next tile as it goes, for rows scattered in memory.
+    With `fetch_next` it prefetches the rows of the next tile as it goes, for rows scattered in memory. If
+    `paired`, it takes two panels of half the width at once.
     """
 
     @simd()
@@ -64,7 +69,12 @@ def tile_of(
                 return xp.maximum(total, term) if how.largest else total + term
 
             def add_column(column: Lanes, *totals: Lanes) -> list[Lanes]:
-                packed = panels.load((panel, column, 0), count)
+                if paired:
+                    packed = xp.side_by_side(
+                        *(panels.load((panel + i, column, 0), count // 2) for i in (0, 1))
+                    )
+                else:
+                    packed = panels.load((panel, column, 0), count)
                 pairs = [(packed, xp.full(count, x[row, column], x)) for row in chosen]
                 if offsets is not None and panel_offsets is not None:
                     shift = panel_offsets.load((panel, column, 0), count)
@@ -106,6 +116,7 @@ def tile_of(
 wide_tile = tile_of(SQUARES)
 narrow_tile = tile_of(SQUARES, NARROW_ROWS, NARROW_BYTES)
 fetching_tile = tile_of(SQUARES, NARROW_ROWS, NARROW_BYTES, fetch_next=True)
+paired_tile = tile_of(SQUARES, NARROW_ROWS, 2 * NARROW_BYTES, fetch_next=True, paired=True)
 
 
 @simd("float")

@@ -15,6 +15,9 @@ from xpcluster._scale import column_squares as squares_by_column
 from xpcluster._scale import standardized
 from xpcluster._typing import Array
 
+# Measured: up to this many columns, the covariance matrix costs no more than a dozen passes.
+_CHEAP_COLUMNS = 2048
+
 
 class Data(NamedTuple):
     """Rows, and how to standardise them to a size that is safe to square."""
@@ -146,7 +149,10 @@ def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
 
 def by_default(backend: Backend, data: Data, count: int) -> Axes:
     # A dozen passes with a thin block must cost less than the one product of the data with itself.
-    return (by_krylov if krylov_pays(min(data.x.shape) // 3, count) else _by_shape)(backend, data, count)
+    n_rows, n_columns = data.x.shape
+    cheap_product = n_columns <= min(n_rows, _CHEAP_COLUMNS)
+    pays = krylov_pays(min(n_rows, n_columns) // 3, count) and not cheap_product
+    return (by_krylov if pays else _by_shape)(backend, data, count)
 
 
 SOLVERS: dict[str, Callable[[Backend, Data, int], Axes]] = {
