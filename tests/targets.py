@@ -41,8 +41,10 @@ class Target:
             if self.library in ("numpy", "numba"):
                 limit = np.inf if self.library == "numpy" else -1
                 stack.enter_context(mock.patch.object(NumpyBackend, "compile_above", limit))
-            elif self.library == "jax":
+            elif self.library in ("jax", "jax-numba"):
                 stack.enter_context(pytest.importorskip("jax").enable_x64(not self.single))
+                limit = np.inf if self.library == "jax" else -1
+                stack.enter_context(mock.patch("xpcluster_jax.backend.JaxBackend.kernels_above", limit))
             elif self.library == "triton":
                 stack.enter_context(importlib.import_module("triton_interpreter").active())
             elif self.library.startswith("stand-in"):
@@ -67,8 +69,8 @@ class Target:
             return importlib.import_module("torch").asarray(values)
         if self.library.startswith("stand-in"):
             return xc.asarray(values, "cupy")
-        if self.library in ("jax", "cupy"):
-            return xc.asarray(values, self.library)
+        if self.library in ("jax", "jax-numba", "cupy"):
+            return xc.asarray(values, self.library.removesuffix("-numba"))
         values.flags.writeable = False
         return values
 

@@ -115,7 +115,7 @@ def test_d7_default_device_settings_are_accurate_and_kept(target, rng):
 
 def test_d8_positions_past_two_to_the_31(target):
     backend, first, second = target.backend(), target.asarray([69998]), target.asarray([69999])
-    if target.library == "jax" and target.single:
+    if target.library.startswith("jax") and target.single:
         with pytest.raises(ValueError, match="jax_enable_x64"):
             pairs.positions(backend, first, second, 70000)
     else:

@@ -17,7 +17,7 @@ LAYERS = {
     "plot": "plot",
     "sklearn": "sklearn",
     "_primitives": "primitives",
-    "_memory": "base",
+    "_loading", "_memory": "base",
     "_typing": "base",
 }
 MAY_IMPORT = {
@@ -28,6 +28,7 @@ MAY_IMPORT = {
     "primitives": {"base"},
     "base": set(),
     "xpcluster_cupy": {"xpcluster_numpy", "primitives", "base"},  # Its serial steps run on the host.
+    "xpcluster_jax": {"xpcluster_numpy", "primitives", "base"},  # So do large jobs on its CPU device.
 }
 BACKENDS_MAY_IMPORT = {"primitives", "base"}
 

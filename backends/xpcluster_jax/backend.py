@@ -59,9 +59,19 @@ class JaxBackend(Backend):
     x64: bool
 
     dynamic_shapes: ClassVar[bool] = False
+    kernels_above: ClassVar[float] = 2e6
+    """On the CPU, larger jobs take the NumPy backend's kernels, unless they are traced."""
 
     def describe(self) -> str:
-        return f"jitted steps on {self.home.platform}, x64 {'on' if self.x64 else 'off'}"
+        steps = f"jitted steps on {self.home.platform}, x64 {'on' if self.x64 else 'off'}"
+        return steps + "; numba kernels for large jobs outside jit" * (self.home.platform == "cpu")
+
+    def for_work(self, n_operations: float) -> Any:
+        if self.home.platform != "cpu" or n_operations <= self.kernels_above or type(self) is not JaxBackend:
+            return self
+        from xpcluster_jax.hosted import HostedBackend
+
+        return HostedBackend(self.xp, self.device, self.budget, self.home, self.x64)
 
     def for_rows_of(self, x: Array) -> Any:
         from xpcluster_jax.sharded import for_mesh

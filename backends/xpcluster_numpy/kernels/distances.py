@@ -69,7 +69,7 @@ def distances(x: np.ndarray, y: np.ndarray, distance: Kernel, unit: float, layou
     """Unless the layout is `FULL`, `y` is `x` and one triangle is computed."""
     x, y, fill = frozen(x), frozen(y), _filler(replace(distance, p=0.0))
     (n, d), m, lanes = x.shape, y.shape[0], wide_lanes(x.dtype)
-    out = np.empty((1, n * (n - 1) // 2) if layout == CONDENSED else (n, m), x.dtype)
+    out = aligned((1, n * (n - 1) // 2) if layout == CONDENSED else (n, m), x.dtype)
     n_panels = min(max(_PANEL_BYTES // (d * x.itemsize * lanes), 1), 2 * _BLOCK // lanes, -(-m // lanes))
     width = n_panels * lanes
     lefts, row_work = range(0, m, width)[::-1], m * (d * column_work(distance) + 16) / -(-m // width)

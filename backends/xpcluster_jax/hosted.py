@@ -1,0 +1,46 @@
+"""Large jobs on known values on the CPU: the NumPy backend's kernels read JAX's buffers where they lie.
+
+XLA's CPU code takes 5 to 50 times as long on these steps, and compiles anew for each shape.
+"""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+import xpcluster_numpy
+from xpcluster._primitives.control import Function
+from xpcluster_jax.backend import JaxBackend
+
+
+def _is_known(leaf: Any) -> bool:
+    if isinstance(leaf, jax.core.Tracer):
+        return False
+    return not isinstance(leaf, jax.Array) or [device.platform for device in leaf.devices()] == ["cpu"]
+
+
+def _as_numpy(leaf: Any) -> Any:
+    if not isinstance(leaf, jax.Array):
+        return leaf
+    return np.asarray(leaf, np.intp if leaf.dtype.kind == "i" else None)
+
+
+@dataclass(frozen=True)
+class HostedBackend(JaxBackend):
+    """A step that is traced, or whose arrays are spread over devices, is still compiled by JAX."""
+
+    def stage(self, function: Function) -> Function:
+        def call(_: JaxBackend, *arrays: Any, **static: Any) -> Any:
+            leaves = jax.tree.leaves(arrays)
+            if not all(map(_is_known, leaves)):
+                compiling = JaxBackend(self.xp, self.device, self.budget, self.home, self.x64)
+                return compiling.stage(function)(compiling, *arrays, **static)
+            kernels = xpcluster_numpy.backend_for(None, self.budget).for_work(np.inf)
+            with kernels.scope():
+                found = function(kernels, *jax.tree.map(_as_numpy, arrays), **static)
+                found = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.result_type(leaf)), found)
+            committed = any(isinstance(leaf, jax.Array) and leaf.committed for leaf in leaves)
+            return jax.device_put(found, self.home if committed else None)
+
+        return cast(Function, call)
