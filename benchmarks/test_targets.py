@@ -204,7 +204,11 @@ def test_cluster_1000(race):
         labels <- cutree(tree(x), max(2, maxSE(gap[, "gap"], gap[, "SE.sim"])))
         list(gap, silhouette(labels, dist(x)), prcomp(x))}"""
     peers = {"R": in_r(x, call, 'fit[[1]][, "logW"]')}
-    race.run(lambda: xc.cluster(data), peers, agree=lambda ours, r: close(1e-9)(ours.gap.log_w, r.values))
+    race.run(
+        lambda: xc.cluster(data, max_clusters=10),
+        peers,
+        agree=lambda ours, r: close(1e-9)(ours.gap.log_w, r.values),
+    )
 
 
 def test_fresh_process_on_50_rows(race):

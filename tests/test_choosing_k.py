@@ -126,3 +126,10 @@ def test_the_summary_says_when_k_is_the_most_tried(rng):
     x = np.repeat(np.eye(3) * 50, 10, axis=0) + rng.normal(size=(30, 3))
     assert "most tried" in str(xc.cluster(x, max_clusters=3))
     assert "most tried" not in str(xc.cluster(x, max_clusters=5))
+
+
+def test_cluster_looks_past_ten_groups_unless_told_not_to(rng):
+    groups = np.arange(105) // 7
+    x = np.eye(15)[groups] * 50 + rng.normal(size=(105, 15))
+    assert np.array_equal(xc.cluster(x).labels, groups)
+    assert xc.cluster(x, max_clusters=10).n_clusters == 10

@@ -17,7 +17,8 @@ LAYERS = {
     "plot": "plot",
     "sklearn": "sklearn",
     "_primitives": "primitives",
-    "_loading", "_memory": "base",
+    "_loading": "base",
+    "_memory": "base",
     "_typing": "base",
 }
 MAY_IMPORT = {

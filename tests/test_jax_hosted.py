@@ -1,4 +1,4 @@
-"""Large JAX jobs on the CPU run the NumPy backend's kernels. ``--libraries=jax-numba`` sends every test there."""
+"""Large JAX jobs on the CPU take the numba kernels. ``--libraries=jax-numba`` sends every test there."""
 
 import numpy as np
 import pytest

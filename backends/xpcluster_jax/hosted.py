@@ -4,13 +4,15 @@ XLA's CPU code takes 5 to 50 times as long on these steps, and compiles anew for
 """
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import jax
 import numpy as np
 
 import xpcluster_numpy
+from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Function
+from xpcluster._typing import Array
 from xpcluster_jax.backend import JaxBackend
 
 
@@ -26,9 +28,19 @@ def _as_numpy(leaf: Any) -> Any:
     return np.asarray(leaf, np.intp if leaf.dtype.kind == "i" else None)
 
 
+@staged
+def _largest_magnitude(backend: Backend, x: Array) -> Array:
+    return backend.largest_magnitude(x)
+
+
 @dataclass(frozen=True)
 class HostedBackend(JaxBackend):
     """A step that is traced, or whose arrays are spread over devices, is still compiled by JAX."""
+
+    columns_for_means: ClassVar[int] = 8
+
+    def largest_magnitude(self, x: Array) -> Array:
+        return _largest_magnitude(self, x)
 
     def stage(self, function: Function) -> Function:
         def call(_: JaxBackend, *arrays: Any, **static: Any) -> Any:

@@ -41,7 +41,7 @@ from xpcluster_numpy.kernels import (
 )
 from xpcluster_numpy.kernels import centers as center_kernels
 from xpcluster_numpy.kernels import groups as group_kernels
-from xpcluster_numpy.kernels.compiling import compiled, frozen
+from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen
 from xpcluster_numpy.plain import NumpyBackend
 
 _join_edges = compiled(union_find.join_edges, allocates=True)
@@ -52,7 +52,7 @@ class NumbaBackend(NumpyBackend):
     """Each override hands its arrays to a kernel."""
 
     unread_steps: ClassVar[int] = 1
-    shortlist_length: ClassVar[int] = 8
+    shortlist_length: ClassVar[int] = 4
     columns_for_means: ClassVar[int] = 8
 
     def describe(self) -> str:
@@ -61,6 +61,9 @@ class NumbaBackend(NumpyBackend):
 
     def for_work(self, n_operations: float) -> Any:
         return self
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        return aligned(shape if isinstance(shape, tuple) else (shape,), dtype)  # So JAX need not copy it.
 
     def run_all(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
         if len(items) < 2:

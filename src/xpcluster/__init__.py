@@ -18,7 +18,7 @@ from xpcluster._silhouette import silhouette
 from xpcluster._smacof import SmacofResult, smacof
 from xpcluster._tree import Tree
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ClusterResult",

@@ -1,5 +1,6 @@
 """The whole analysis in one call, as R's ``eclust``."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ from xpcluster._scale import check_centerable, z_scores
 from xpcluster._silhouette import sample_widths
 from xpcluster._typing import Array, ArrayLike
 
+_LIMITS = [10, 20, 40]
+_ROWS_PER_CLUSTER = 5
 _GAP_ROWS = 1000
 _MAP_ROWS = 5000
 _LANDMARKS = 2000
@@ -112,7 +115,7 @@ def cluster(
     method: str = "ward",
     metric: str = "euclidean",
     scale: bool = False,
-    max_clusters: int = 10,
+    max_clusters: int | None = None,
     p: float = 2,
     beta: float = DEFAULT_BETA,
     seed: Any = 0,
@@ -135,8 +138,9 @@ def cluster(
         As for that method.
     scale : bool
         Turn the columns into z-scores first.
-    max_clusters : int
-        The most clusters to consider.
+    max_clusters : int, optional
+        The most clusters to consider. By default 10, and then 20 and 40 while the pick is the most tried
+        and there are 5 rows for each.
     seed : int
 
     Returns
@@ -147,10 +151,8 @@ def cluster(
     with running_on(x) as backend:
         recipe = Recipe(method, metric, p, beta, check_seed(backend, seed))
         recipe.check()
-        source, max_clusters = (
-            check_source(backend, x, metric, p),
-            check_count("max_clusters", max_clusters, 1),
-        )
+        source = check_source(backend, x, metric, p)
+        limits = [check_count("max_clusters", max_clusters, 1)] if max_clusters is not None else _LIMITS
         check_concrete(backend, "cluster", source.values)
         if check_flag("scale", scale):
             if source.metric is None:
@@ -169,10 +171,13 @@ def cluster(
         tree = recipe.fit(x, 1) if recipe.one_tree else None
         if n_clusters is None:
             working_input(backend.for_work(math.prod(x.shape)), source)
-            gap_rows = _sample(backend, recipe.seed, n_rows, max(_GAP_ROWS, 20 * max_clusters))
+            gap_rows = _sample(backend, recipe.seed, n_rows, max(_GAP_ROWS, 20 * limits[-1]))
             rows = take_rows(backend, x, backend.arange(n_rows) if gap_rows is None else gap_rows)
             settings = {**recipe._asdict(), "method": "kmeans" if recipe.uses_means else method}
-            gap = gap_statistic(rows, min(max_clusters, rows.shape[0] - 1), **settings)
+            gap = gap_statistic(rows, min(limits[0], rows.shape[0] - 1), **settings)
+            for tried, wider in itertools.pairwise(limits):
+                if gap.n_clusters == tried and _ROWS_PER_CLUSTER * wider <= rows.shape[0]:
+                    gap = gap_statistic(rows, wider, **settings)
             n_clusters = gap.n_clusters
         fit = tree or recipe.fit(x, n_clusters)
         labels = computed(labels_of(fit, n_clusters))

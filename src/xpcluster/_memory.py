@@ -109,7 +109,7 @@ def exact_tree_bytes(n_rows: int, n_columns: int, itemsize: int, means: bool) ->
     """The measured peak of a tree that needs no matrix: from `means`, or else by single linkage."""
     # A value is held as a copy, a float32 sketch and an offset from its mean, then half as much again.
     values = 1.5 * n_rows * n_columns * (itemsize * (1 + means) + 4)
-    return 320 * n_rows + values + min(values, block_budget())
+    return 400 * n_rows + values + min(values, block_budget())
 
 
 def middle_out_bytes(

@@ -32,9 +32,7 @@ def showing(progress: bool) -> Iterator[None]:
     try:
         from tqdm.auto import tqdm
     except ImportError as error:
-        raise ImportError(
-            'progress=True needs tqdm. In a clone of xpcluster, run: pip install ".[cli]"'
-        ) from error
+        raise ImportError("progress=True needs tqdm. Run: pip install tqdm") from error
     with (
         tqdm(delay=_DELAY_SECONDS, mininterval=_REFRESH_SECONDS, leave=False, miniters=0) as bar,
         _reporting_to(bar),

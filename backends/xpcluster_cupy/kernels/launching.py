@@ -69,9 +69,6 @@ class Launcher(Backend):
     def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def empty(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
-        return self.xp.empty(shape, dtype=dtype, device=self.device)
-
     def shares_to_fill(self, n_programs: int) -> int:
         """Into how many shares to split the work of each of `n_programs`, so that no processor idles."""
         return count_tiles(_PROGRAMS_PER_PROCESSOR * self.n_processors, max(n_programs, 1))

@@ -109,7 +109,7 @@ def _meet_rows(
 
 def meeting_heights(places: np.ndarray, spanning: np.ndarray, heights: np.ndarray) -> np.ndarray:
     n, inputs = places.shape[0], (frozen(places, np.intp), frozen(spanning, np.intp), frozen(heights))
-    out = np.empty(n * (n - 1) // 2, heights.dtype)
+    out = aligned((n * (n - 1) // 2,), heights.dtype)
     threads.run_split(
         lambda start, stop: _meet_rows(*inputs, start, stop, np.empty(n, out.dtype), out), n, 64 * n
     )

@@ -20,7 +20,6 @@ from .interrupts import abandonable
 class Analysis:
     source: Input
     recipe: Recipe
-    max_clusters: int
     data: Data
     result: xc.ClusterResult
     labels: np.ndarray
@@ -38,7 +37,7 @@ class Analysis:
     def advice(self) -> str | None:
         if self.result.gap is None:
             return None
-        if self.result.n_clusters == self.max_clusters:
+        if self.result.n_clusters == self.result.gap.gap.shape[0]:
             return "k is the largest that was tried. Raise --max-clusters to look further."
         if self.result.n_clusters == 1:
             return "The gap statistic finds no clear clusters. Give -k to split the rows anyway."
@@ -49,7 +48,7 @@ class Analysis:
         return self.data.summary("\n\n".join(map(str, parts)))
 
 
-def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clusters: int) -> Analysis:
+def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clusters: int | None) -> Analysis:
     if n_clusters is None and is_precomputed(recipe.metric):
         raise ValueError("Choosing k needs measurements. With --metric precomputed, give -k.")
     data = source.load(recipe.metric, may_stream=recipe.uses_means)
@@ -71,4 +70,4 @@ def run_analysis(source: Input, recipe: Recipe, n_clusters: int | None, max_clus
     result = Naming(names, tuple(table.columns)).attach(result)
     labels = to_host(result.labels)
     comparison = None if table.truth is None else xc.compare(labels, table.truth)
-    return Analysis(source, recipe, max_clusters, data, result, labels, comparison)
+    return Analysis(source, recipe, data, result, labels, comparison)

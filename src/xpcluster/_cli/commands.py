@@ -53,7 +53,12 @@ def analyze(
     n_clusters: Annotated[
         int | None, Option("-k", metavar="N", help="Number of clusters. Default: by the gap statistic.")
     ] = None,
-    max_clusters: Annotated[int, Option(metavar="N", help="The most clusters to try without -k.")] = 10,
+    max_clusters: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="The most clusters to try without -k. By default 10, then up to 40 if needed."
+        ),
+    ] = None,
     method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(METHODS)}.")] = "ward",
     metric: Metric = "euclidean",
     p: Power = 2,

@@ -101,7 +101,8 @@ def _rows_suffice(backend: Backend, x: Array, metric: Metric, method: Method) ->
         return False
     if method.formula is None:
         return True
-    return metric.name in method.from_means and (method.in_rounds or n_columns <= backend.columns_for_means)
+    quick_steps = n_columns <= backend.columns_for_means and not backend.is_traced(x)
+    return metric.name in method.from_means and (method.in_rounds or quick_steps)
 
 
 @staged
@@ -168,8 +169,15 @@ def _replayed(
 def order_merges(backend: Backend, edges: Edges, rising: bool) -> tuple[Array, ...]:
     """SciPy's merges, heights and sizes, and the order of the edges: by height if `rising`, else as made."""
     xp = backend.xp
-    order = xp.argsort(edges.first, stable=True)
-    for key in (edges.times, edges.heights) if rising else (edges.times,):
-        order = order[xp.argsort(key[order], stable=True)]
+    keys = (edges.first, edges.times, edges.heights) if rising else (edges.first, edges.times)
+
+    def by_all_keys(_: Array) -> Array:
+        order = xp.argsort(keys[0], stable=True)
+        for key in keys[1:]:
+            order = order[xp.argsort(key[order], stable=True)]
+        return order
+
+    order = xp.argsort(keys[-1], stable=False)  # Enough, and far quicker, unless some tie.
+    order = backend.when(xp.any(keys[-1][order[1:]] == keys[-1][order[:-1]]), by_all_keys, order)
     merges, sizes = backend.join_edges(edges.first[order], edges.second[order])
     return merges, edges.heights[order], sizes, order

@@ -55,8 +55,9 @@ class MeansStore(NamedTuple):
             points = points._replace(ranks=backend.spatial_ranks(points.anchors))
         if kernel == SQUARES and points.ranks is None:
             points, frame = search.sketched(backend, points, x.shape[0])
-        lists = Shortlists.empty(backend, points) if frame is not None and _lists_pay(backend, x) else None
-        return cls(points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None), frame, lists)
+        points = points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None)
+        keeps_lists = frame is not None and _lists_pay(backend, points)
+        return cls(points, frame, Shortlists.empty(backend, points) if keeps_lists else None)
 
     def recall(self, backend: Backend, rows: Array, groups: Array) -> tuple[Array, Array]:
         """`nearest`, from the lists alone. A row that they leave in doubt gets itself and a lower bound."""
@@ -109,14 +110,16 @@ class MeansStore(NamedTuple):
 
     def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
         points = search.select(backend, self.clusters, kept)
-        if self.lists is None or not _lists_pay(backend, points.anchors):
+        if self.lists is None or not _lists_pay(backend, points):
             return self._replace(clusters=points, lists=None)
         return self._replace(clusters=points, lists=self.lists.shrink(backend, kept, renumbered))
 
 
-def _lists_pay(backend: Backend, x: Array) -> bool:
+def _lists_pay(backend: Backend, points: Points) -> bool:
+    # Lists that never merge cost far less to keep.
+    size = math.prod(points.anchors.shape) * (16 if points.offsets is None else 1)
     # As with screening, a small budget sends small input down the route of large input.
-    return backend.dynamic_shapes and math.prod(x.shape) > min(backend.lists_above, backend.budget // 256)
+    return backend.dynamic_shapes and size > backend.lists_above * min(backend.budget / 2**27, 1)
 
 
 Store = MatrixStore | MeansStore

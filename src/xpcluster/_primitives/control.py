@@ -104,6 +104,9 @@ class Control:
     def full(self, shape: int | tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
+    def empty(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        return self.xp.empty(shape, dtype=dtype, device=self.device)
+
     def arange(self, n: int) -> Array:
         return self.xp.arange(n, dtype=self.index, device=self.device)
 
@@ -245,10 +248,7 @@ class Control:
         size = self.block_rows(row_size, wanted)
         if n_rows <= size:
             return function(slice(0, n_rows))
-        joined = tuple(
-            self.xp.empty((n_rows, *part.shape[1:]), dtype=part.dtype, device=self.device)
-            for part in function(slice(0, 1))
-        )
+        joined = tuple(self.empty((n_rows, *part.shape[1:]), part.dtype) for part in function(slice(0, 1)))
 
         def fill(rows: slice) -> None:
             for whole, part in zip(joined, function(rows), strict=True):

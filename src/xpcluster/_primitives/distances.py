@@ -18,8 +18,8 @@ class Distances(Reductions):
     """How many candidates a search takes from its `screen`. More spare it rechecks among all."""
     shortlist_length: ClassVar[int] = 2
     """How many it takes if they are kept for later searches."""
-    lists_above: ClassVar[int] = 2**18
-    """The size of input, in numbers, from which keeping them pays."""
+    lists_above: ClassVar[int] = 2**19
+    """The size of input, in numbers, from which keeping them through merges pays."""
 
     def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
         """Distances along the last axis of two arrays that broadcast."""

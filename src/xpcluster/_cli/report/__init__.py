@@ -54,7 +54,7 @@ def _number(value: float) -> str:
 
 def _settings(analysis: Analysis) -> dict[str, object]:
     source, recipe, result = analysis.source, analysis.recipe, analysis.result
-    chosen = "given" if result.gap is None else f"by the gap statistic, of at most {analysis.max_clusters}"
+    chosen = "given" if result.gap is None else f"by the gap statistic, of at most {len(result.gap.gap)}"
     return {
         "method": recipe.method + f", beta = {recipe.beta:g}" * (recipe.method == "flexible"),
         "metric": recipe.metric + f", p = {recipe.p:g}" * (recipe.metric == "minkowski"),
