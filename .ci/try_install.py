@@ -58,7 +58,7 @@ def missing_extras() -> None:
         ("sklearn", lambda: importlib.import_module("xpcluster.sklearn")),
         ("jax", lambda: xc.asarray(X, "jax")),
         ("cuda13", lambda: xc.asarray(X, "cupy")),
-        ("cli", lambda: xc.kmeans(X, 3, progress=True)),
+        ("tqdm", lambda: xc.kmeans(X, 3, progress=True)),
     ]
     for extra, attempt in attempts:
         message = "No error."
@@ -66,7 +66,7 @@ def missing_extras() -> None:
             attempt()
         except ImportError as error:
             message = str(error)
-        assert f'pip install ".[{extra}]"' in message, message
+        assert "pip install " + (extra if extra == "tqdm" else f'".[{extra}]"') in message, message
     done = run_command()
     assert done.returncode == 1, done
     assert done.stderr.count("\n") == 1, done

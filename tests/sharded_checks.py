@@ -36,4 +36,8 @@ for kind in (AxisType.Auto, AxisType.Explicit):
     with jax.set_mesh(mesh):
         gradient = jax.grad(lambda x: xc.kmeans(x, 6, n_init=1).inertia)(sharded)
     np.testing.assert_allclose(gradient, 2 * (x - expected[3][expected[0]]), atol=1e-7)
+elsewhere = jax.device_put(x[:300], jax.devices()[1])
+for metric in ("euclidean", "cosine"):
+    tree = xc.middle_out(elsewhere, 1, metric=metric)
+    assert all(part.devices() == elsewhere.devices() for part in jax.tree.leaves(tree))
 print("sharded checks passed")

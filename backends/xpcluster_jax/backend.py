@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -81,8 +81,12 @@ class JaxBackend(Backend):
     def contiguous(self, x: Array) -> Array:
         return x
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.default_matmul_precision("highest")  # A GPU's default, TF32, would void the error bounds.
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        # A result made from host arrays alone would otherwise land on the first device.
+        at_home = contextlib.nullcontext() if self.home == jax.devices()[0] else jax.default_device(self.home)
+        with at_home, jax.default_matmul_precision("highest"):  # A GPU's TF32 would void the error bounds.
+            yield
 
     def stage(self, function: Function) -> Function:
         jitted: Function = _jitted(function)

@@ -4,7 +4,7 @@ XLA's CPU code takes 5 to 50 times as long on these steps, and compiles anew for
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -37,7 +37,14 @@ def _largest_magnitude(backend: Backend, x: Array) -> Array:
 class HostedBackend(JaxBackend):
     """A step that is traced, or whose arrays are spread over devices, is still compiled by JAX."""
 
-    columns_for_means: ClassVar[int] = 8
+    @property
+    def columns_for_means(self) -> int:  # type: ignore[override]
+        return self._kernels.columns_for_means
+
+    @property
+    def _kernels(self) -> Backend:
+        kernels: Backend = xpcluster_numpy.backend_for(None, self.budget).for_work(np.inf)
+        return kernels
 
     def largest_magnitude(self, x: Array) -> Array:
         return _largest_magnitude(self, x)
@@ -48,7 +55,7 @@ class HostedBackend(JaxBackend):
             if not all(map(_is_known, leaves)):
                 compiling = JaxBackend(self.xp, self.device, self.budget, self.home, self.x64)
                 return compiling.stage(function)(compiling, *arrays, **static)
-            kernels = xpcluster_numpy.backend_for(None, self.budget).for_work(np.inf)
+            kernels = self._kernels
             with kernels.scope():
                 found = function(kernels, *jax.tree.map(_as_numpy, arrays), **static)
                 found = jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.result_type(leaf)), found)

@@ -83,6 +83,7 @@ def merge_clusters(clusters: tl.tuple, sizes: tl.tensor, merges: tl.tuple, rule:
 def _record(
     ledger: tl.tuple, merges: tl.tuple, time: tl.tensor, rising: tl.tensor, present: tl.tensor
 ) -> None:
+    """A value is stored by the one thread that loaded it, so no barrier need come between."""
     keep, gone, height = merges
     size = tl.load(ledger.sizes + keep) + tl.load(ledger.sizes + gone)
     if rising != 0:

@@ -62,7 +62,8 @@ def linkage(
     ------
     MemoryError
         If the method needs an n x n matrix that cannot fit. Single linkage, Ward on Euclidean distance,
-        and average linkage on cosine, correlation or squared Euclidean distance need none.
+        and average linkage on cosine, correlation or squared Euclidean distance need none. On the CPU,
+        nor do centroid and median linkage of up to 8 columns.
     """
     with running_on(x) as backend:
         rule = find_method(method, beta)
@@ -111,6 +112,8 @@ def _tree_from_rows(
 ) -> tuple[Array, ...]:
     kernel = SQUARES if metric.from_squares else metric.kernel
     store = MeansStore.of_rows(backend, x, kernel, mergeable=method.formula is not None)
+    if not method.in_rounds:  # Its merges can bring clusters nearer, so no list would stay true.
+        store = store._replace(lists=None)
     if method.formula is None:
         edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), kernel)
     else:

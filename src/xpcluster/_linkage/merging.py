@@ -155,7 +155,7 @@ def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> E
         forest = driver.merge_until(forest, rows.shape[0] // 2)
         record(xp.nonzero(forest.ledger.groups < 0)[0])
         kept = xp.nonzero(forest.ledger.groups >= 0)[0]
-        if kept.shape[0] > rows.shape[0] // 2:  # MatrixOrMeans at distance inf merge with themselves.
+        if kept.shape[0] > rows.shape[0] // 2:  # Clusters at distance inf merge with themselves.
             raise ValueError("The distances between clusters overflow. Rescale x, or use a wider float type.")
         forest, rows = _shrink(backend, forest, kept), rows[kept]
     forest = driver.merge_until(forest, 1)
