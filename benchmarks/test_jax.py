@@ -28,6 +28,7 @@ def test_jitted_kmeans(race, shape, k):
 
     def batched(inertia):
         call = jax.jit(jax.vmap(inertia) if shape[0] > 1 else lambda x, keys: inertia(x[0], keys[0]))
+        call(x, keys).block_until_ready()  # A peer's slow first call would otherwise be its only one.
         return lambda: float(call(x, keys).mean())
 
     def agree(ours, theirs):

@@ -1,17 +1,17 @@
 """`kmeans` as an estimator."""
 
 import dataclasses
+import math
 from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from xpcluster._checks import check_starts, check_weights, choose, on_backend, warn, warning_as
+from xpcluster._checks import check_starts, check_weights, choose, on_backend, same_type, warn, warning_as
 from xpcluster._dispatch import running_on
 from xpcluster._distances import pairwise_distances
 from xpcluster._kmeans import kmeans
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows
 from xpcluster._typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, check_option, seed_from, shows_progress, unsupported
 
@@ -112,7 +112,8 @@ class KMeans(ClusterMixin, Transformer):
         x = self._check_new_rows(X)
         labels, weights = self._nearest(x), _row_weights(x, sample_weight)
         with running_on(x) as backend:
-            return -float(_inertia(backend, x, self.cluster_centers_, labels, weights))
+            backend = backend.for_work(x.shape[0] * math.prod(self.cluster_centers_.shape)).for_rows_of(x)
+            return -float(_inertia(backend, *same_type(backend, x, self.cluster_centers_), labels, weights))
 
     def _nearest(self, x: Array) -> Array:
         # Callers reorder or replace cluster_centers_, and scikit-learn then predicts with theirs.
@@ -142,11 +143,5 @@ def _row_weights(x: Array, sample_weight: ArrayLike) -> Array | None:
 
 @staged
 def _inertia(backend: Backend, x: Array, centers: Array, labels: Array, weights: Array | None) -> Array:
-    xp = backend.xp
-
-    def block(rows: Rows) -> tuple[Array]:
-        gaps = xp.astype(x[rows, ...], backend.wide) - xp.take(centers, labels[rows], axis=0)
-        squares = xp.vecdot(gaps, gaps)
-        return (xp.sum(squares if weights is None else squares * weights[rows], keepdims=True),)
-
-    return backend.sum_rows(block, x.shape[0], 3 * x.shape[1])[0][0]
+    sums = backend.moments(x[None, ...], weights, centers[None, ...], labels[None, :])
+    return backend.xp.sum(sums.square)
