@@ -171,8 +171,6 @@ TREES += [("uniform 50000 x 2 float64", "ward", "euclidean"), ("pixels 30000", "
 @pytest.mark.parametrize(("data", "method", "metric"), TREES)
 def test_linkage(race, data, method, metric):
     x = load(data)
-    if race.backend == "jax" and len(x) > 50_000:
-        pytest.skip("only NumPy has a spatial index, and a full scan of so many rows takes minutes")
     given = race.put(x)
 
     def agree(tree, heights):  # Whole numbers tie, and ties allow other trees.

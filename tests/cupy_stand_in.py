@@ -30,7 +30,8 @@ _LAUNCHES = """abs all any arange argmax argmin ascontiguousarray concatenate co
     arctan arctan2 arctanh left_shift right_shift invert"""
 _ON_HOST = """bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128 dtype finfo iinfo inf nan isdtype issubdtype broadcast_shapes"""
-_KEYWORDS = "axis dtype keepdims kind ddof stop step shape full_matrices mode M k ord offset axis1 axis2"
+_KEYWORDS = """axis dtype keepdims kind side ddof stop step shape full_matrices mode M k ord offset
+    axis1 axis2"""
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 
 

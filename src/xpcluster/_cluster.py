@@ -166,7 +166,7 @@ def cluster(
             n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
         elif source.metric is None:
             raise ValueError("Choosing k needs rows. With metric='precomputed', pass n_clusters.")
-        require_rows(backend, "An analysis", x, copies=1, row_size=16)  # For the silhouette and the map.
+        require_rows(backend, "An analysis", x, copies=2, row_size=16)  # For the silhouette and the map.
         # A tree comes first, so that one too large for memory is refused at once.
         tree = recipe.fit(x, 1) if recipe.one_tree else None
         if n_clusters is None:
