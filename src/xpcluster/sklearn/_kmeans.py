@@ -113,7 +113,8 @@ class KMeans(ClusterMixin, Transformer):
         labels, weights = self._nearest(x), _row_weights(x, sample_weight)
         with running_on(x) as backend:
             backend = backend.for_work(x.shape[0] * math.prod(self.cluster_centers_.shape)).for_rows_of(x)
-            return -float(_inertia(backend, *same_type(backend, x, self.cluster_centers_), labels, weights))
+            x, centers = same_type(backend, x, self.cluster_centers_)
+            return -float(_inertia(backend, x, centers, labels, weights))
 
     def _nearest(self, x: Array) -> Array:
         # Callers reorder or replace cluster_centers_, and scikit-learn then predicts with theirs.
