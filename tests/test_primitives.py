@@ -220,9 +220,16 @@ def test_screened_search_is_exact_and_bounds_the_rest(target, run, rng, far):
     def screened(backend, points, rows):
         points, frame = search.sketched(backend, points, 10**9)
         assert frame is not None
-        return search.nearest(backend, points, rows, points, frame)
+        xp, (absolute, relative) = backend.xp, backend.screen_error(points.sketch.dtype, 37)
+        bare = points._replace(spread=-absolute * points.norms, damping=xp.full_like(points.norms, 0.5))
+        guess = backend.screen(bare, rows, bare, 1)
+        floor = xp.astype(guess.beyond * (1 - relative), points.anchors.dtype) / frame.factor**2
+        return search.nearest(backend, points, rows, points, frame), guess.index, floor
 
-    found = run(screened, points, rows)
+    found, guessed, floor = run(screened, points, rows)
+    squares = np.where(np.isinf(scores), np.inf, cdist(points.anchors, points.anchors, "sqeuclidean"))[rows]
+    np.put_along_axis(squares, target.host(guessed, "i"), np.inf, axis=1)
+    assert np.all(target.host(floor) <= squares.min(axis=1))
     target.assert_equal(found.index, scores[rows].argmin(axis=1))
     target.assert_close(found.score, scores[rows].min(axis=1))
     assert np.all(target.host(found.runner_up) <= np.sort(scores[rows])[:, 1] * (1 + target.rtol))

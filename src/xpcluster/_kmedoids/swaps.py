@@ -55,7 +55,7 @@ def build(backend: Backend, x: Array, *, n_rows: int, n_clusters: int, metric: M
     return backend.loop(lambda state: state[0][0] < n_clusters, add_medoid, start)[1][None, :]
 
 
-def serve(backend: Backend, table: Array, n_runs: int) -> Served:
+def _serve(backend: Backend, table: Array, n_runs: int) -> Served:
     """From the (r * k, n) distances of the medoids."""
     xp = backend.xp
     table = xp.reshape(table, (n_runs, -1, table.shape[1]))
@@ -122,7 +122,7 @@ def swap(
             table = backend.put(state.table, slots, xp.where(better[:, None], to_new, to_old))
 
             def serve_again(rows: Array, by_row: Served) -> Served:
-                fresh = serve(backend, xp.take(table, rows, axis=1), n_runs)
+                fresh = _serve(backend, xp.take(table, rows, axis=1), n_runs)
                 return Served(
                     *(backend.put_columns(old, rows, new.mT) for old, new in zip(by_row, fresh, strict=True))
                 )
@@ -140,7 +140,7 @@ def swap(
         return backend.when(xp.min(change) < 0, check_and_swap, state)
 
     table = xp.reshape(xp.reshape(from_rows(medoids), (-1,)), (-1, n_rows))
-    served, zero = serve(backend, table, n_runs), backend.full((), 0, backend.index)
+    served, zero = _serve(backend, table, n_runs), backend.full((), 0, backend.index)
     state = _State(medoids, table, served, xp.sum(served.first, axis=1, dtype=backend.wide), zero, zero)
     state = backend.loop(lambda state: state.n_idle < n_rows, try_candidates, state)
     return state.medoids, state.cost

@@ -49,10 +49,9 @@ class _Driver(NamedTuple):
 
         near = ledger.near
         if isinstance(store, MeansStore) and store.lists is not None:
-            means = store
 
             def recall(rows: Array, near: Neighbours) -> Neighbours:
-                index, distance = means.recall(backend, rows, ledger.groups)
+                index, distance = store.recall(backend, rows, ledger.groups)
                 near = backend.set_neighbours(near, rows, index, distance)
                 return near._replace(stale=backend.put(near.stale, rows, index == rows))
 
