@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,11 @@ from xpcluster_cupy.overrides import KernelBackend
 from xpcluster_cupy.plain import CupyBackend
 
 _driver_lock = threading.Lock()
+
+_compiled: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}
+"""For each form of launch seen so far: the compiled kernel, and its constant arguments in order."""
+
+_STRIDED = "strided"
 
 
 @functools.cache
@@ -42,6 +48,36 @@ class _CupyDriver(CudaDriver):
 
 
 _cupy_driver = functools.cache(_CupyDriver)
+
+
+def _on_cupy_driver(launch: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    # The active driver is process-wide, so it is handed back: PyTorch's kernels need their own.
+    with _driver_lock:
+        previous = driver._active
+        driver.set_active(_cupy_driver())
+        try:
+            return launch(*arguments, **options)
+        finally:
+            driver.set_active(previous)
+
+
+def _raw(values: tuple[Any, ...], form: list[Any]) -> tuple[Any, ...]:
+    """`values` with addresses for arrays. All that Triton may specialise a kernel on is added to `form`."""
+    raw: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is cupy.ndarray:
+            memory = value.data
+            address = memory.ptr
+            form += value.dtype, address % 16, memory.device_id, value.flags.c_contiguous or _STRIDED
+            raw.append(address)
+        elif kind is int:
+            form.append((value == 1) + 2 * (value % 16 == 0) + 4 * (value >> 31))
+            raw.append(value)
+        else:
+            form.append(kind)
+            raw.append(_raw(value, form) if isinstance(value, tuple) else value)
+    return tuple(raw)
 
 
 @triton.jit
@@ -72,15 +108,23 @@ class TritonBackend(KernelBackend, CupyBackend):
             )
         return int(array.data.ptr)
 
-    def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> None:
-        # The active driver is process-wide, so it is handed back: PyTorch's kernels need their own.
-        with _driver_lock:
-            previous = driver._active
-            driver.set_active(_cupy_driver())
-            try:
-                kernel[grid](*arguments, **options)
-            finally:
-                driver.set_active(previous)
+    def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> Any:
+        return _on_cupy_driver(kernel[grid], *arguments, **options)
+
+    def launch(self, kernel: Any, grid: Grid, *arguments: Any, **options: Any) -> None:
+        """Triton takes longer to look a kernel up than most take to run, so it does so once for each form."""
+        form = [kernel.fn, self.device.id, *options, *options.values()]
+        raw = _raw(arguments, form)
+        known = _compiled.get(key := tuple(form))
+        if known is None:
+            compiled = super().launch(kernel, grid, *arguments, **options)
+            # A strided array is copied for each launch, so its own address will not do.
+            if compiled is not None and not any(part is _STRIDED for part in form):
+                _compiled[key] = compiled, [options[name] for name in kernel.arg_names[len(arguments) :]]
+        elif all(grid):
+            compiled, constants = known
+            stream = cupy.cuda.get_current_stream(self.device.id).ptr
+            _on_cupy_driver(compiled[(*grid, 1, 1)], *raw, *constants, stream=stream)
 
     def check_launch(self) -> None:
         """Raise whatever keeps a kernel from being compiled and run on this device."""

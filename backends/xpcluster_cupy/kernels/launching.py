@@ -66,17 +66,18 @@ class Launcher(Backend):
     def address(self, array: Array) -> int:
         raise NotImplementedError
 
-    def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> None:
+    def run_kernel(self, kernel: Any, grid: Grid, arguments: list[Any], options: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def shares_to_fill(self, n_programs: int) -> int:
         """Into how many shares to split the work of each of `n_programs`, so that no processor idles."""
         return count_tiles(_PROGRAMS_PER_PROCESSOR * self.n_processors, max(n_programs, 1))
 
-    def launch(self, kernel: Any, grid: Grid, *arguments: Any, **options: Any) -> None:
+    def launch(self, kernel: Any, grid: Grid, *arguments: Any, **options: Any) -> Any:
         """Run a kernel. It sees arrays in C order, so those that it writes must be in C order already."""
-        if all(grid):
-            self.run_kernel(kernel, grid, [self._argument(value) for value in arguments], _OPTIONS | options)
+        if not all(grid):
+            return None
+        return self.run_kernel(kernel, grid, list(map(self._argument, arguments)), _OPTIONS | options)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, tuple):
