@@ -14,6 +14,7 @@ from xpcluster._memory import memory_budget
 from xpcluster._middle_out import middle_out
 from xpcluster._pca import PCAResult, pca
 from xpcluster._scale import scale
+from xpcluster._self_check import BackendCheck, check_backends
 from xpcluster._silhouette import silhouette
 from xpcluster._smacof import SmacofResult, smacof
 from xpcluster._tree import Tree
@@ -21,6 +22,7 @@ from xpcluster._tree import Tree
 __version__ = "0.2.0"
 
 __all__ = [
+    "BackendCheck",
     "ClusterResult",
     "Comparison",
     "GapResult",
@@ -31,6 +33,7 @@ __all__ = [
     "SmacofResult",
     "Tree",
     "asarray",
+    "check_backends",
     "cluster",
     "compare",
     "diana",

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -20,14 +21,26 @@ class Plugin(NamedTuple):
 
     package: str
     install: str
+    remedy: str
+    """What to do if its kernels fail `check_backends`."""
 
 
 # An import table, not entry points: those find nothing when only PYTHONPATH is set.
 PLUGINS = {
-    "numpy": Plugin("xpcluster_numpy", "pip install ."),
-    "cupy": Plugin("xpcluster_cupy", 'pip install ".[cuda13]" (or ".[cuda12]")'),
-    "jax": Plugin("xpcluster_jax", 'pip install ".[jax]"'),
+    "numpy": Plugin(
+        "xpcluster_numpy", "pip install .", "Update numba, or set NUMBA_CPU_NAME=generic, and check again."
+    ),
+    "cupy": Plugin(
+        "xpcluster_cupy",
+        'pip install ".[cuda13]" (or ".[cuda12]")',
+        "Use NumPy arrays, or update Triton, CuPy and the NVIDIA driver and check again.",
+    ),
+    "jax": Plugin(
+        "xpcluster_jax", 'pip install ".[jax]"', "Use NumPy arrays, or update JAX and check again."
+    ),
 }
+
+_forced: ContextVar[Backend | None] = ContextVar("forced_backend", default=None)
 
 
 @functools.cache
@@ -72,9 +85,19 @@ def backend_for(x: ArrayLike, /, **other_data: ArrayLike) -> Backend:
 
 
 @contextlib.contextmanager
+def forcing(backend: Backend) -> Iterator[None]:
+    """Run the public calls inside the ``with`` block on `backend`, which must suit their input."""
+    token = _forced.set(backend)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+@contextlib.contextmanager
 def running_on(x: ArrayLike, /, **other_data: ArrayLike) -> Iterator[Backend]:
     """Enter the backend of `x` for one public call."""
-    backend = backend_for(x, **other_data)
+    backend = _forced.get() or backend_for(x, **other_data)
     try:
         with backend.scope():
             yield backend
@@ -124,12 +147,17 @@ def asarray(x: ArrayLike, backend: str, *, dtype: DType = None) -> Array:
     return _load(backend).asarray(x if library_of(x) == backend != "numpy" else to_host(x), dtype)
 
 
+def probe(library: str) -> tuple[Backend | None, str]:
+    """The backend of `library` and its active kernels; or None, and why it is not usable."""
+    try:
+        backend = backend_for(asarray(np.zeros(1, np.float32), library))
+        return backend, f"{importlib.import_module(library).__version__}: {backend.describe()}"
+    except (ImportError, RuntimeError) as error:
+        return None, f"not usable: {error}"
+
+
 def show_backends() -> None:
     """Print which backends are installed and which kernels are active on each."""
     for library in PLUGINS:
-        try:
-            probe = asarray(np.zeros(1, np.float32), library)
-            status = f"{importlib.import_module(library).__version__}: {backend_for(probe).describe()}"
-        except (ImportError, RuntimeError) as error:
-            status = f"not usable: {error}"
+        _, status = probe(library)
         print(f"{library:6} {status}")

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import xpcluster as xc
-from xpcluster._dispatch import to_host
+from xpcluster._dispatch import PLUGINS, to_host
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
 from xpcluster._metrics import find_metric, is_precomputed
@@ -163,9 +163,25 @@ def mds(
 
 
 @app.command()
-def backends() -> None:
+def backends(
+    check: Annotated[
+        bool, Option("--check", help="Compare each kernel with its portable version. Exit 1 if one fails.")
+    ] = False,
+    backend: Annotated[
+        str | None, Option(metavar="NAME", help=f"Check only one of: {', '.join(PLUGINS)}.")
+    ] = None,
+) -> None:
     """Show which backends and kernels are usable."""
-    xc.show_backends()
+    if not check:
+        if backend is not None:
+            raise ValueError("--backend chooses what to check. Add --check.")
+        xc.show_backends()
+        return
+    with abandonable(), timed("Checking the kernels"):
+        found = xc.check_backends(backend)
+    print(found)
+    if not found.passed:
+        raise typer.Exit(1)
 
 
 def _check_least(least: int, options: dict[str, int | None]) -> None:
