@@ -10,6 +10,7 @@ import pytest
 import threadpoolctl
 
 import xpcluster as xc
+from optional import skipping_if_missing
 from targets import LIBRARIES, Target
 
 # JAX would otherwise take most of a GPU's memory from CuPy and from the other test processes.
@@ -30,6 +31,25 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):  # Parallel test processes already fill the cores.
         threadpoolctl.threadpool_limits(1)
     config.addinivalue_line("markers", "dtype(name): run the target fixture in this float type only")
+
+
+class Module(pytest.Module):
+    def collect(self):
+        with skipping_if_missing():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    with skipping_if_missing():
+        return (yield)
+
+
+pytest_runtest_call = pytest_runtest_setup
 
 
 def pytest_generate_tests(metafunc):

@@ -14,14 +14,15 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_samples
 
 import xpcluster as xc
+from optional import LazyModule
 from oracles import blobs, first_appearance
 from xpcluster._kmeans import passes
 from xpcluster._parts import opening, streaming
 from xpcluster._primitives import Backend
 
-zarr = pytest.importorskip("zarr")
-da = pytest.importorskip("dask.array")
-distributed = pytest.importorskip("distributed")
+zarr = LazyModule("zarr")
+da = LazyModule("dask.array")
+distributed = LazyModule("distributed")
 
 N_ROWS, CHUNKS = 900, ((350, 0, 1, 249, 300), (4, 2))
 SOURCES = ["memmap", "zarr", "dask threads", "dask cluster"]

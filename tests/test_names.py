@@ -6,12 +6,14 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 import xpcluster as xc
+from optional import LazyModule
 from oracles import blobs
 from xpcluster import _progress
+
+pl = LazyModule("polars")
 
 NAMES = ["Żółć", "Война и мир", "$x_1$", "it's, <b>", "twin", "twin"]
 VALUES = np.array([[0.0, 1], [1, 1], [0, 3], [9, 9], [8, 9], [9, 7.5]])
@@ -99,7 +101,6 @@ def test_new_rows_are_matched_by_column_name(library):
 @pytest.mark.parametrize(
     ("x", "names", "message"),
     [
-        (pl.DataFrame({**COLUMNS, "title": NAMES}), None, "not numeric: 'title'"),
         (pd.DataFrame({**COLUMNS, "title": NAMES, "author": NAMES}), "title", "not numeric: 'author'"),
         (pd.DataFrame(COLUMNS), "title", "x has only długość, mass"),
         (VALUES, "title", "not a data frame"),
@@ -111,6 +112,11 @@ def test_new_rows_are_matched_by_column_name(library):
 def test_bad_names_and_stray_text_columns(x, names, message):
     with pytest.raises((TypeError, ValueError), match=message):
         xc.linkage(x, names=names)
+
+
+def test_a_stray_text_column_in_polars():
+    with pytest.raises((TypeError, ValueError), match="not numeric: 'title'"):
+        xc.linkage(pl.DataFrame({**COLUMNS, "title": NAMES}))
 
 
 @pytest.mark.parametrize("call", sorted(set(FITS) - {"pca", "mds"}))
