@@ -1,26 +1,27 @@
 """The GPU jobs, each beside its fastest peer. `gpu.py` runs them, the headline ones first."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
-from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist
-from sklearn import decomposition
 
 import answers
 import xpcluster as xc
 from answers import host
-from gpu_timing import data, installed, needs_device, rehearsing, scaled, xp
+from gpu_timing import data, needs_device, rehearsing, scaled, shortened, warming, xp
 from gpu_timing import job as job
 
 pytestmark = needs_device
 
 
 def cases(names, *rows):
-    return pytest.mark.parametrize(names, rows, ids=[" ".join(map(str, row[:-1])) for row in rows])
+    """Each row ends with its target, which is no part of its name."""
+    return pytest.mark.parametrize(names, rows, ids=["-".join(map(str, row[:-1])) for row in rows])
 
 
 def tensor(x):
-    return installed("torch").from_dlpack(x)
+    return import_module("torch").from_dlpack(x)
 
 
 def start_for(x, k):
@@ -28,16 +29,16 @@ def start_for(x, k):
 
 
 def race_kmeans(job, x, k, n_iter, ratio):
-    start, flashlib = start_for(x, k), installed("flashlib")
+    start = start_for(x, k)
     fit = job.ours(lambda: xc.kmeans(x, len(start), init=start, max_iter=n_iter, tol=0), ratio=ratio)
     answers.assert_nearest_centers(xp, x, fit.centers, fit.labels)
     job.checked()
 
     def flash():  # It overwrites its start. It gets no more iterations than ours took to converge.
-        centers = tensor(start).clone()[None]
-        return flashlib.flash_kmeans(tensor(x), len(start), max_iters=fit.n_iter, init_centroids=centers)
+        options = {"max_iters": int(fit.n_iter), "init_centroids": tensor(start).clone()[None]}
+        return import_module("flashlib").flash_kmeans(tensor(x), len(start), **options)
 
-    job.peer("flashlib", flashlib and flash)
+    job.peer("flashlib", flash)
 
 
 def same_heights(z, expected):
@@ -45,56 +46,71 @@ def same_heights(z, expected):
     assert np.mean(~np.isclose(np.sort(z[:, 2]), np.sort(expected[:, 2]), 1e-2, 1e-5 * z[-1, 2])) <= 0.02
 
 
-def matrix_limit(x, method):
-    return None if method in ("ward", "single") else 1.3 * x.itemsize * len(x) ** 2
-
-
-def race_linkage(job, x, method, ratio):
-    tree = job.ours(lambda: xc.linkage(x, method), ratio=ratio, most_bytes=matrix_limit(x, method))
-    z, rows = host(tree.to_scipy()), host(x)
+def time_linkage(job, kind, n, d, method, metric="euclidean", **target):
+    """The rows and our linkage matrix, which is checked here if the members' means give its heights."""
+    needs_matrix = method not in ("ward", "single") and metric != "cosine"
+    x = data(kind, shortened(n, 20_000 if needs_matrix else 200_000), d)
+    most_bytes = 1.3 * x.itemsize * len(x) ** 2 if needs_matrix else None
+    tree = job.ours(lambda: xc.linkage(x, method, metric=metric), most_bytes=most_bytes, **target)
+    z = host(tree.to_scipy())
     if method == "ward":
         answers.assert_ward(xp, x, z)
         job.checked()
-    cuhc, nearest = (
-        hierarchy if rehearsing else installed("cuhc"),
-        "average" if method == "weighted" else method,
-    )
-    if cuhc:
-        cuhc.linkage(rows[:500], nearest)
+    elif metric == "cosine":
+        answers.assert_cosine_average_heights(xp, x, z)
+        job.checked()
+    return x, z
+
+
+def race_linkage(job, kind, n, d, method, ratio, metric="euclidean", peer_seconds=0):
+    x, z = time_linkage(job, kind, n, d, method, metric, ratio=ratio)
+    rows = host(x)
+    library = "scipy.cluster.hierarchy" if rehearsing else "cuhc"
+    nearest = "average" if method == "weighted" else method  # cuhc has no weighted linkage.
+
+    def peer(rows):
+        return import_module(library).linkage(rows, nearest, metric)
+
     expected = job.peer(
-        f"{'SciPy' if rehearsing else 'cuhc'} {nearest}",
-        cuhc and (lambda: cuhc.linkage(rows, nearest)),
-        compiles=False,
+        f"{library} {nearest}",
+        lambda: peer(rows),
+        prepare=lambda: peer(rows[:500]),
+        about_seconds=peer_seconds,
+        shared_as=(kind, n, d, nearest, metric),
     )
     # Whole numbers tie, and then several trees are right. Single linkage gives them all the same heights.
     unique = method == "single" or not np.array_equal(rows, np.round(rows))
     if expected is not None and method == nearest != "ward" and unique:
+        job.record(checked=False)
         same_heights(z, expected)
         job.checked()
 
 
-def race_matrix(job, x, metric, ratio):
-    matrix, torch = job.ours(lambda: xc.pairwise_distances(x, metric=metric), ratio=ratio), installed("torch")
+def race_matrix(job, kind, n, d, metric, ratio):
+    x = data(kind, shortened(n, 20_000), d)
+    matrix = job.ours(lambda: xc.pairwise_distances(x, metric=metric), ratio=ratio)
     rows, step = host(x).astype(float), len(x) // 20
     expected = cdist(rows[::step], rows, metric.replace("manhattan", "cityblock"))
     np.testing.assert_allclose(host(matrix[::step]), expected, rtol=answers.RTOL, atol=1e-12)
     job.checked()
     del matrix
+    if warming:  # PyTorch compiles nothing here.
+        return
     p = 1 if metric == "manhattan" else 2
-    job.peer("torch.cdist", torch and (lambda: torch.cdist(tensor(x), tensor(x), p=p).shape))
+    job.peer("torch.cdist", lambda: import_module("torch").cdist(tensor(x), tensor(x), p=p).shape)
 
 
 def race_pca(job, x, count, ratio):
-    fit, flashlib = job.ours(lambda: xc.pca(x, count), ratio=ratio), installed("flashlib")
+    fit = job.ours(lambda: xc.pca(x, count), ratio=ratio)
     wide = x.astype(np.float64)
     wide -= wide.mean(axis=0)
     variances = np.linalg.eigvalsh(host(wide.T @ wide))[::-1][:count] / (len(x) - 1)
     for sdev in (fit.sdev, fit.scores.astype(np.float64).std(axis=0, ddof=1)):
         np.testing.assert_allclose(host(sdev), np.sqrt(variances), rtol=1e-4)
     job.checked()
+    del wide
     # Its fit gives no scores; ours does.
-    model = decomposition.PCA if rehearsing else flashlib and flashlib.PCA
-    job.peer("scikit-learn" if rehearsing else "flashlib", model and (lambda: model(count).fit(tensor(x))))
+    job.peer("flashlib", lambda: import_module("flashlib").PCA(count).fit(tensor(x)))
 
 
 class TestTargets:
@@ -113,34 +129,52 @@ class TestTargets:
 
     def test_seeding_and_one_iteration_1000000_128_1024(self, job):
         x, k = data("mixture", 1_000_000, 128), scaled(1024, 100)
-        fit = job.ours(lambda: xc.kmeans(x, k, n_init=1, max_iter=1), most_seconds=0.25)
+        fit = job.ours(lambda: xc.kmeans(x, k, n_init=1, max_iter=1), most_seconds=0.1)
         answers.assert_nearest_centers(xp, x, fit.centers, fit.labels)
         assert float(fit.inertia) < float(xc.kmeans(x, k, init="random", n_init=1, max_iter=1).inertia) * 1.01
         job.checked()
 
     @cases(
-        ("metric", "n", "ratio"), ("euclidean", 50_000, 2), ("cosine", 50_000, 2), ("manhattan", 20_000, 20)
-    )
-    def test_matrix(self, job, metric, n, ratio):
-        race_matrix(job, data("mixture", n, 128), metric, ratio)
-
-    @cases(
         ("method", "n", "d", "ratio"),
         ("ward", 200_000, 128, 5),
-        ("single", 200_000, 128, 5),
+        ("single", 200_000, 128, 10),
         ("ward", 100_000, 32, 2),
         ("ward", 20_000, 128, 1),
         *((method, n, 128, 10) for n in (20_000, 50_000) for method in ("average", "complete", "weighted")),
-        ("ward", 1_000_000, 128, 5),
     )
     def test_linkage(self, job, method, n, d, ratio):
-        race_linkage(job, data("mixture", n, d), method, ratio)
+        race_linkage(job, "mixture", n, d, method, ratio)
+
+    @cases(
+        ("metric", "n", "ratio"), ("euclidean", 50_000, 2), ("cosine", 50_000, 2), ("manhattan", 20_000, 50)
+    )
+    def test_matrix(self, job, metric, n, ratio):
+        race_matrix(job, "mixture", n, 128, metric, ratio)
 
     def test_cosine_average_1000000_128(self, job):
-        x = data("mixture", 1_000_000, 128)
-        tree = job.ours(lambda: xc.linkage(x, "average", metric="cosine"), most_seconds=10)
-        answers.assert_cosine_average_heights(xp, x, host(tree.to_scipy()))
-        job.checked()
+        time_linkage(job, "mixture", 1_000_000, 128, "average", "cosine", most_seconds=5)
+
+    def test_embeddings_kmeans_20000_384_1000(self, job):
+        race_kmeans(job, data("embeddings", 20_000, 384), 1000, 100, 1)
+
+    def test_embeddings_pca_20000_384_50(self, job):
+        race_pca(job, data("embeddings", 20_000, 384), 50, 1)
+
+    @cases(
+        ("method", "metric", "ratio"),
+        ("ward", "euclidean", 1),
+        ("single", "euclidean", 1),
+        ("average", "cosine", 1),
+    )
+    def test_embeddings_linkage_20000_384(self, job, method, metric, ratio):
+        race_linkage(job, "embeddings", 20_000, 384, method, ratio, metric)
+
+    def test_ward_pixels_20000_3(self, job):
+        time_linkage(job, "pixels", shortened(20_000, 4000), 3, "ward", most_seconds=0.2)
+
+    def test_ward_1000000_128(self, job):
+        """Last, as its peer is slow."""
+        race_linkage(job, "mixture", 1_000_000, 128, "ward", 15, peer_seconds=50)
 
 
 class TestAgainstTheHost:
@@ -155,23 +189,28 @@ class TestAgainstTheHost:
         ],
     )
     def test_20000_128(self, job, call, rtol):
-        x = data("mixture", 20_000, 128)
-        found, rows = job.ours(lambda: call(x), ratio=10), host(x)
-        call(rows[:1000])  # numba compiles here.
-        expected = job.peer("our NumPy backend", lambda: call(rows), compiles=False)
-        np.testing.assert_allclose(host(found), expected, rtol=rtol, atol=1e-6)
-        job.checked()
+        x = data("mixture", shortened(20_000, 2000), 128)
+        found = job.ours(lambda: call(x), ratio=10)
+        rows = host(x)
+        expected = job.peer("our NumPy backend", lambda: call(rows), prepare=lambda: call(rows[:1000]))
+        if not warming:
+            np.testing.assert_allclose(host(found), expected, rtol=rtol, atol=1e-6)
+            job.checked()
 
     @pytest.mark.parametrize("method", ["centroid", "median"])
     def test_linkage_20000_128(self, job, method):
-        x, fastcluster = data("mixture", 20_000, 128), installed("fastcluster")
-        tree = job.ours(lambda: xc.linkage(x, method), ratio=20, most_bytes=matrix_limit(x, method))
+        """Last, as their peer is slow."""
+        x, z = time_linkage(job, "mixture", 20_000, 128, method, ratio=20)
         rows = host(x)
-        z = job.peer(
-            "fastcluster", fastcluster and (lambda: fastcluster.linkage(rows, method)), compiles=False
+
+        def peer(rows):
+            return import_module("fastcluster").linkage(rows, method)
+
+        expected = job.peer(
+            "fastcluster", lambda: peer(rows), prepare=lambda: peer(rows[:100]), about_seconds=35
         )
-        if z is not None:
-            same_heights(host(tree.to_scipy()), z)
+        if expected is not None:
+            same_heights(z, expected)
             job.checked()
 
 
@@ -197,11 +236,12 @@ class TestOtherData:
         race_pca(job, data(kind, 500_000, d), min(d, 10), 1)
 
     def test_euclidean_matrix_20000(self, job, kind, d):
-        race_matrix(job, data(kind, 20_000, d), "euclidean", 1)
+        race_matrix(job, kind, 20_000, d, "euclidean", 1)
 
-    @pytest.mark.parametrize("method", ["ward", "single", "average"])
+    @pytest.mark.parametrize("method", ["single", "average", "ward"])
     def test_linkage_20000(self, job, kind, d, method):
-        race_linkage(job, data(kind, 20_000, d), method, 1)
+        n = shortened(20_000, 4000) if kind == "pixels" else 20_000  # Their ties take many steps.
+        race_linkage(job, kind, n, d, method, 1)
 
 
 def hundred_iterations(x):
@@ -218,15 +258,15 @@ class TestJax:
     @pytest.mark.parametrize(
         ("n", "d", "call", "ratio"),
         [
-            pytest.param(1_000_000, 128, hundred_iterations, 1 / 3, id="kmeans 1000000 128 1024"),
-            pytest.param(20_000, 128, top_heights("ward"), 1 / 3, id="ward 20000 128"),
-            pytest.param(1_000_000, 768, lambda x: xc.pca(x, 50).sdev, None, id="pca 1000000 768"),
-            pytest.param(20_000, 128, lambda x: xc.pairwise_distances(x)[-1], None, id="matrix 20000 128"),
-            pytest.param(20_000, 128, top_heights("average"), None, id="average 20000 128"),
-            pytest.param(20_000, 128, top_heights("single"), None, id="single 20000 128"),
-            pytest.param(200_000, 128, top_heights("ward"), 1 / 3, id="ward 200000 128"),
-            pytest.param(20_000, 128, top_heights("average", "cosine"), None, id="cosine average 20000 128"),
-            pytest.param(20_000, 128, top_heights("centroid"), None, id="centroid 20000 128"),
+            pytest.param(1_000_000, 128, hundred_iterations, 1 / 3, id="kmeans-1000000-128-1024"),
+            pytest.param(20_000, 128, top_heights("ward"), 1 / 3, id="ward-20000-128"),
+            pytest.param(1_000_000, 768, lambda x: xc.pca(x, 50).sdev, None, id="pca-1000000-768"),
+            pytest.param(20_000, 128, lambda x: xc.pairwise_distances(x)[-1], None, id="matrix-20000-128"),
+            pytest.param(20_000, 128, top_heights("average"), None, id="average-20000-128"),
+            pytest.param(20_000, 128, top_heights("single"), None, id="single-20000-128"),
+            pytest.param(200_000, 128, top_heights("ward"), 1 / 3, id="ward-200000-128"),
+            pytest.param(20_000, 128, top_heights("average", "cosine"), None, id="cosine-average-20000-128"),
+            pytest.param(20_000, 128, top_heights("centroid"), None, id="centroid-20000-128"),
             pytest.param(
                 20_000, 128, lambda x: xc.silhouette(x, np.arange(len(x)) % 20), None, id="silhouette"
             ),
@@ -240,7 +280,8 @@ class TestJax:
         jax, x = pytest.importorskip("jax"), data("mixture", n, d)
         assert rehearsing or jax.default_backend() == "gpu"
         rows = jax.block_until_ready(xc.asarray(x, "jax"))
-        found = job.ours(lambda: jax.block_until_ready(call(rows)), watch=False, ratio=ratio)
+        found = job.ours(lambda: jax.block_until_ready(call(rows)), on_cupy=False, ratio=ratio)
         expected = job.peer("our CuPy backend", lambda: call(x))
-        np.testing.assert_allclose(np.asarray(found), host(expected), rtol=1e-2, atol=1e-6)
-        job.checked()
+        if not warming:
+            np.testing.assert_allclose(np.asarray(found), host(expected), rtol=1e-2, atol=1e-6)
+            job.checked()
