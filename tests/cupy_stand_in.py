@@ -130,7 +130,7 @@ class ndarray:
 
     @property
     def data(self):
-        return types.SimpleNamespace(ptr=self.values.ctypes.data)
+        return types.SimpleNamespace(ptr=self.values.ctypes.data, device_id=0)
 
 
 def _add_methods():

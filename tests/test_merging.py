@@ -12,8 +12,10 @@ import xpcluster as xc
 from oracles import assert_replays, blobs
 from targets import Target
 from xpcluster._linkage import METHODS
-from xpcluster._linkage.merging import merge_closest
+from xpcluster._linkage.merging import _Driver, merge_all, merge_closest
+from xpcluster._linkage.stores import MeansStore
 from xpcluster._primitives import Backend, search, staged
+from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs
 
 
@@ -48,6 +50,21 @@ def test_steps_search_lazily_and_keep_neighbours(target):
     target.assert_equal(near.index, [1, 0, 1, 0, 1])
     assert list(target.host(near.distance)) == [10, 15, np.inf, 14, np.inf]
     assert list(np.flatnonzero(target.host(near.stale, "b"))) == [0, 3]
+
+
+@staged
+def _by_steps_on_means(backend, x):
+    store = MeansStore.of_rows(backend, x, SQUARES, mergeable=True)._replace(lists=None)
+    return merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), METHODS["centroid"])
+
+
+# On a GPU, long rows are shared among programs that wait for each other.
+@pytest.mark.parametrize("n_columns", [3, 5000])
+def test_steps_on_means_give_scipys_tree(target, rng, n_columns):
+    x = target.round(rng.normal(size=(40, n_columns)) / np.arange(1, n_columns + 1) + 100)
+    edges = _by_steps_on_means(target.backend(), target.asarray(x))
+    in_order = target.host(edges.heights)[np.argsort(target.host(edges.times, "i"))]
+    np.testing.assert_allclose(np.sqrt(in_order), hierarchy.linkage(x, "centroid")[:, 2], rtol=target.rtol)
 
 
 @pytest.mark.parametrize(("method", "heights"), [("ward", [3, 2, 3, 0, 2]), ("centroid", [0, 0, 1, 0, 2])])
@@ -124,6 +141,28 @@ def test_lists_spare_searches_and_change_no_tree(rng, monkeypatch, library, meth
             tree = xc.linkage(x, method, metric=metric)
         np.testing.assert_allclose(tree.to_scipy(), hierarchy.linkage(x, method, metric), rtol=1e-9)
     assert searched[0] < 0.9 * searched[np.inf]
+
+
+@pytest.mark.parametrize("method", ["ward", "average", "complete", "median"])
+def test_equal_rows_join_their_first_in_order(target, rng, method):
+    distinct = target.round(rng.normal(size=(12, 3)))
+    chosen = rng.integers(12, size=300)
+    z = xc.linkage(target.asarray(distinct[chosen]), method).to_scipy()
+    assert_replays(z, squareform(pdist(distinct[chosen])), method, target.rtol)
+    expected, first_rows = [], np.sort(np.unique(chosen, return_index=True)[1])
+    for node in first_rows:
+        for row in np.flatnonzero(chosen == chosen[node])[1:]:
+            expected.append(sorted([node, row]))
+            node = 299 + len(expected)
+    assert z[: len(expected), :2].tolist() == expected
+
+
+@pytest.mark.parametrize("method", ["ward", "average"])
+def test_pixels_take_no_single_steps(rng, monkeypatch, method):
+    monkeypatch.setattr(_Driver, "steps", None)
+    sky = np.round(rng.normal(size=(1500, 1)) * 4 + rng.normal(size=(1500, 3)) / 2 + [180, 200, 230])
+    z = xc.linkage(sky, method).to_scipy()
+    assert np.count_nonzero(z[:, 2]) == len(np.unique(sky, axis=0)) - 1
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -22,7 +22,9 @@ from xpcluster._metrics import METRICS
 from xpcluster._primitives import search
 from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Served, Standardizer
+from xpcluster._primitives.medoids import Medoids
+from xpcluster._primitives.records import Frame, Ledger, Neighbours, Served, Standardizer
+from xpcluster._primitives.shortlists import Shortlists
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
@@ -34,7 +36,6 @@ INTERPRETED = {
         "test_two_nearest_and_paired_scores",
         "test_two_nearest_gives_ties_to_the_lowest_index",
         "test_screened_search_is_exact_and_bounds_the_rest",
-        "test_row_minima_skip_barred_columns",
         "test_merge_rows_applies_lance_williams",
         "test_assign_finds_the_lowest_nearest_center_whatever_it_remembers[triton-float32-1-1-70-67]",
         "test_moments_sum_the_moved_rows",
@@ -51,13 +52,23 @@ INTERPRETED = {
         "test_project_gives_scores_and_lengths[triton-float32]",
         "test_standardize_and_segment_sum[triton-float32]",
         "test_lowest_in_group_and_group_extents[triton-float32]",
-        "test_swap_costs_are_the_changes_in_total_distance[triton-float32-50-33]",
         "test_stress_pulls[triton-float32-True]",
     ],
     "test_merging.py": [
         "test_steps_search_lazily_and_keep_neighbours",
-        "test_record_merges_lifts_a_parent_only_where_heights_rise",
+        "test_steps_on_means_give_scipys_tree[triton-float32-3]",
         "test_a_shortlist_holds_the_nearest_and_bounds_the_rest[triton-float32-300]",
+    ],
+    "test_rounds.py": [
+        "test_search_matrix_renews_only_stale_rows",
+        "test_search_points_is_exact_and_its_lists_answer_again[triton-float32-True]",
+        "test_a_round_merges_exactly_the_reciprocal_pairs",
+        "test_shrink_matrix_and_matrix_rows[triton-float32]",
+    ],
+    "test_swaps_and_splits.py": [
+        "test_best_swap_is_the_first_lowest_change[triton-float32-50-33]",
+        "test_make_swap_serves_rows_anew_only_where_the_cost_falls[triton-float32]",
+        "test_splinters_follow_the_book[triton-float32]",
     ],
     "test_distances.py": [
         "test_d1_data_far_from_the_origin",
@@ -80,6 +91,8 @@ INTERPRETED = {
 
 KERNELS = {metric.kernel.name: metric.kernel for metric in METRICS.values()}
 FORMULAS = {method.formula.__name__: method for method in METHODS.values() if method.formula}
+# These count, or wait for other programs, with integer atomics. No kernel may add floats in any order.
+COUNTING = {"_list_rows", "_search_lists", "_pair_up", "_steps_on_means"}
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
 each_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
@@ -127,8 +140,8 @@ def test_screen_bound_holds_when_every_rounding_widens_the_gap(kernels, steps):
     backend, n_columns = kernels.backend(), 48
     # Float16 numbers from 1024 to 2048 are 1 apart.
     x = kernels.asarray(np.repeat([[1024.499], [1024.501 + steps]], n_columns, axis=1))
-    frame = search.Frame(kernels.asarray(np.zeros(n_columns)), kernels.asarray(1.0))
-    sketch, norms = search.make_sketch(backend, x, None, frame, backend.sketch_dtype(x.dtype, 1e9))
+    frame = Frame(kernels.asarray(np.zeros(n_columns)), kernels.asarray(1.0))
+    sketch, norms = backend.sketch(x, None, frame, backend.sketch_dtype(x.dtype, 1e9))
     points = search.plain_points(backend, x, backend.arange(2))._replace(sketch=sketch, norms=norms)
     screened = float(backend.screen(points, backend.arange(1), points, 0).beyond[0])
     absolute, relative = backend.screen_error(sketch.dtype, n_columns)
@@ -173,6 +186,9 @@ def compiler(not_interpreting, monkeypatch):
         def fast_float64(self):
             return self.capability != 89
 
+        def to_host(self, array):
+            return np.full(array.shape, 2)  # The counts of a round.
+
         def address(self, array):
             return 512  # CuPy's allocations are aligned.
 
@@ -180,7 +196,9 @@ def compiler(not_interpreting, monkeypatch):
             compiled = kernel.run(*arguments, grid=grid, warmup=True, **options)
             assert compiled.asm["cubin"]
             assert compiled.metadata.shared <= SHARED_MEMORY[self.capability]
-            assert not re.search(r"\b(atom|red)\.", compiled.asm["ptx"])
+            for atomic in re.findall(r"\b(?:atom|red)\.\S+", compiled.asm["ptx"]):
+                assert compiled.name in COUNTING
+                assert re.search(r"\.add\.[su](32|64)$", atomic)
             if compiled.name != "_screen":
                 assert not re.search(r"\b(div\.full|sqrt\.approx|(div|sqrt)\.rn\.ftz)", compiled.asm["ptx"])
             self.built.append(compiled)
@@ -208,25 +226,36 @@ def screen(backend, dtype, n_rows=300, n_columns=128):
     backend.screen(points, np.arange(n_rows), points, 8)
 
 
+def some_ledger(dtype, n_rows):
+    slots, ones = np.arange(n_rows), np.ones(n_rows, dtype)
+    return Ledger(Neighbours(slots, ones, slots > 0), ones, slots, ones, slots)
+
+
 def merge(backend, dtype, method, n_rows=300, by_steps=True):
-    merges = Pairs(np.arange(2), np.arange(2) + 2, np.ones(2, dtype))
-    matrix, slots, time = np.ones((n_rows, n_rows), dtype), np.arange(n_rows), np.array(0)
-    ledger = Ledger(Neighbours(slots, matrix[0], slots > 0), matrix[0], slots, matrix[0], slots)
-    backend.merge_rows(matrix, ledger.sizes, merges, method.formula, -0.25)
-    backend.record_merges(ledger, merges, time, method.rule)
+    matrix, ledger = np.ones((n_rows, n_rows), dtype), some_ledger(dtype, n_rows)
+    backend.matrix_round(matrix, ledger, n_rows, method.rule)
     if by_steps:
-        backend.run_steps(merge_closest, matrix, ledger, time, time, method.rule)
+        backend.run_steps(merge_closest, matrix, ledger, 0, n_rows, method.rule)
+
+
+def merge_means(backend, dtype, method, n_rows=300, by_steps=True):
+    points, frame = search.sketched(backend, some_points(backend, dtype, n_rows), 10**9)
+    points, ledger = points._replace(offsets=points.anchors), some_ledger(dtype, n_rows)
+    lists = Shortlists.empty(backend, points)
+    backend.search_points(points, frame, lists, ledger.near, SQUARES)
+    backend.means_round(points, frame, lists, ledger, n_rows, method.rule)
+    if by_steps:
+        backend.run_steps(merge_closest, points, ledger, 0, n_rows, method.rule)
 
 
 def run_every_kernel(backend, dtype, n_rows=300):
     points, rows = some_points(backend, dtype, n_rows), np.arange(n_rows)
     x, labels, clusters = points.anchors, rows[None] % 3, points._replace(offsets=points.anchors)
     backend.distance_block(x[:500], None, SQUARES)  # More rows would take the product.
-    backend.two_nearest(clusters, rows, clusters, SQUARES)
     backend.paired_scores(clusters, rows, clusters, rows)
-    screen(backend, dtype, n_rows)
-    backend.row_minima(np.ones((n_rows, n_rows), dtype), rows, rows)
+    backend.search_matrix(np.ones((n_rows, n_rows), dtype), rows, some_ledger(dtype, n_rows).near)
     merge(backend, dtype, FORMULAS["ward"], n_rows)
+    merge_means(backend, dtype, FORMULAS["ward"], n_rows)
     backend.moments(x[None], None, x[None, :3], labels)
     backend.capped_squares(x[None], None, x[None, :3], points.spread[None])
 
@@ -245,8 +274,12 @@ def run_center_kernels(backend, dtype, n_rows=300, n_columns=128, weights=None):
 def run_passes(backend, dtype, n_rows=300, n_columns=128):
     x, matrix, rows = np.ones((n_rows, n_columns), dtype), np.ones((n_rows, n_rows), dtype), np.arange(n_rows)
     backend.largest_magnitude(x)
-    backend.swap_costs(matrix, np.array(0), 16, Served(rows[None], matrix[:1], matrix[:1]), 3)
+    served, wide = Served(rows[None], matrix[:1], matrix[:1]), np.ones(n_rows)
+    swap = backend.best_swap(matrix, 0, 16, served, 3)
+    medoids = Medoids(rows[None, :3], matrix[:3], served, wide[:1], np.array(0))
+    backend.make_swap(medoids, swap, backend.matrix_rows(matrix, swap.row), n_rows)
     backend.group_extents(matrix, rows)
+    backend.splinters(matrix, rows, wide, wide, rows > 0)
     backend.stress_pulls(matrix, None, x[:, :2])
     backend.column_products(x, Standardizer(x[0], x[0], None))
     backend.project(x, Standardizer(x[0], x[0], None), np.ones((50, n_columns), dtype), None, None)
@@ -290,6 +323,7 @@ def test_the_other_forms_of_kernels_compile(compiler, dtype):
     points, rows, weights = some_points(backend, dtype, n_columns=3), np.arange(300), np.ones(300)
     x = points.anchors
     backend.paired_scores(points, rows, points, rows)
+    merge_means(backend, dtype, FORMULAS["average"], by_steps=False)
     backend.moments(x[None], weights, x[None, :3], rows[None] % 3, rows[None] % 2)
     backend.capped_squares(x[None], weights, x[None, :3], points.spread[None])
 
@@ -313,7 +347,7 @@ def test_every_metric_compiles(compiler, metric, dtype):
 def test_every_linkage_formula_compiles(compiler, formula, dtype):
     backend = compiler(90)
     merge(backend, dtype, FORMULAS[formula], by_steps="XPCLUSTER_COMPILE_ALL" in os.environ)
-    assert backend.built[0].src.signature["beta"] == "fp64"
+    assert backend.built[1].src.signature["beta"] == "fp64"
 
 
 @pytest.mark.parametrize(
@@ -325,4 +359,5 @@ def test_the_screen_uses_tensor_cores(compiler, capability, n_columns):
     instruction = (
         r"wgmma\.mma_async\S*\.f32\.f16\.f16" if capability == 90 else r"mma\.sync\S*\.f32\.f16\.f16"
     )
-    assert re.search(instruction, backend.built[1].asm["ptx"])
+    (built,) = (compiled for compiled in backend.built if compiled.name == "_screen")
+    assert re.search(instruction, built.asm["ptx"])

@@ -57,6 +57,9 @@ def _interpreted_backend():
         def for_work(self, n_operations):
             return self
 
+        def _argument(self, value):  # Where CuPy gives a 0-d array, NumPy gives a scalar with no address.
+            return super()._argument(np.asarray(value) if isinstance(value, np.generic) else value)
+
         def address(self, array):
             return array.ctypes.data
 

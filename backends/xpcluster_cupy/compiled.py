@@ -27,7 +27,7 @@ _STRIDED = "strided"
 
 @functools.cache
 def _attribute(device_id: int, name: str) -> int:
-    return int(cupy.cuda.Device(device_id).attributes[name])
+    return int(cupy.cuda.Device(device_id).attributes.get(name, 0))
 
 
 @functools.cache
@@ -95,6 +95,10 @@ class TritonBackend(KernelBackend, CupyBackend):
     @property
     def n_processors(self) -> int:
         return _attribute(self.device.id, "MultiProcessorCount")
+
+    @property
+    def n_cooperating(self) -> int:
+        return self.n_processors if _attribute(self.device.id, "CooperativeLaunch") else 1
 
     @property
     def fast_float64(self) -> bool:

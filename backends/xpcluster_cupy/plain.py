@@ -50,6 +50,9 @@ class CupyBackend(Backend):
     def itemsize(self, dtype: DType) -> int:
         return np.dtype(dtype).itemsize
 
+    def empty(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        return cupy.empty(shape, dtype)  # On this device, inside `scope`. The wrappers would double its cost.
+
     def upload(self, values: np.ndarray) -> Array:
         # Each part's results are read back before its memory is freed, so the two streams never share it.
         with self.device, _copy_stream(self.device.id) as stream:

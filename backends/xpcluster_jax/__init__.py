@@ -1,9 +1,12 @@
 """The JAX backend: each staged step of an algorithm is one jitted program of fixed shapes."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xpcluster._memory import has_chosen_budget
 from xpcluster._primitives.records import RESULT_TYPES
 from xpcluster._typing import Array, ArrayLike, DType
 from xpcluster_jax.backend import JaxBackend
@@ -13,9 +16,17 @@ for _result_type in RESULT_TYPES:
     jax.tree_util.register_dataclass(_result_type)
 
 
+@functools.cache
+def _device_budget(device: jax.Device) -> int:
+    """A block of scores must hold hundreds of long rows for a GPU to be busy. The host's holds a few."""
+    return min((device.memory_stats() or {}).get("bytes_limit", 0) // 32, 2**31)
+
+
 def backend_for(array: Array, budget: int) -> JaxBackend:
     traced = isinstance(array, jax.core.Tracer)
     home = jax.devices()[0] if traced else min(array.devices(), key=lambda device: device.id)
+    if home.platform != "cpu" and not has_chosen_budget():
+        budget = max(budget, _device_budget(home))
     # New arrays name no device, so they follow the data, also when it is traced or sharded.
     return JaxBackend(PLAIN, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
 

@@ -13,10 +13,13 @@ import numpy as np
 from jax import lax
 
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import BlockFunction, Function, Rows, State, add_parts
+from xpcluster._primitives.control import BlockFunction, Count, Function, Rows, State, add_parts
 from xpcluster._primitives.records import Nearest
-from xpcluster._typing import Array, DType
+from xpcluster._typing import Array, DType, Namespace
 from xpcluster_jax.smooth import SMOOTH
+
+# A block of this many multiply-adds keeps a GPU busy for far longer than one trip of a loop takes.
+_BLOCK_WORK = 2**33
 
 
 @functools.cache
@@ -115,6 +118,13 @@ class JaxBackend(Backend):
     def read(self, scalar: Array) -> Any:
         return None if isinstance(scalar, jax.core.Tracer) else scalar.item()
 
+    def count(self, mask: Array) -> Count:
+        return jnp.sum(mask, dtype=self.index)
+
+    @property
+    def scalars(self) -> Namespace:
+        return self.xp
+
     def is_traced(self, array: Array) -> bool:
         return isinstance(array, jax.core.Tracer)
 
@@ -172,7 +182,7 @@ class JaxBackend(Backend):
             return lax.dynamic_update_slice_in_dim(matrix, values.T, ids[0], 1)
         return matrix.at[:, ids].set(values.T)
 
-    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+    def segment_sum(self, values: Array, ids: Array, n_segments: int, memory: Any = None) -> Array:
         # A scatter adds in any order on a GPU, so there the portable product runs, which is repeatable.
         if self.home.platform != "cpu":
             return super().segment_sum(values, ids, n_segments)
@@ -193,6 +203,12 @@ class JaxBackend(Backend):
         columns, best = self.arange(scores.shape[1]), jnp.min(scores, axis=1, keepdims=True)
         index = jnp.min(jnp.where(scores == best, columns, scores.shape[1] - 1), axis=1, keepdims=True)
         return Nearest(index[:, 0], best[:, 0], jnp.min(jnp.where(columns == index, jnp.inf, scores), axis=1))
+
+    def difference_footprint(self, candidates: Array) -> int:
+        # On a GPU, XLA adds the differences up as it takes them, and stores only the sums.
+        if self.home.platform == "cpu":
+            return super().difference_footprint(candidates)
+        return 4 * sum(candidates.shape)
 
     def lowest_in_group(self, values: Array, groups: Array) -> Array:
         n_rows = groups.shape[0]
@@ -219,18 +235,17 @@ class JaxBackend(Backend):
         return lax.while_loop(lambda pair: pair[0], lambda pair: (False, step(pair[1])), (flag, state))[1]
 
     def for_rows(
-        self, mask: Array, step: Callable[[Array, State], State], state: State, row_size: float
+        self,
+        mask: Array,
+        step: Callable[[Array, State], State],
+        state: State,
+        row_size: float,
+        row_work: float = 1,
     ) -> State:
         n_rows = mask.shape[0]
         # The last block is padded, so blocks are kept to a small share of the rows.
-        size = min(
-            self.block_rows(row_size),
-            max(
-                n_rows // (32 if self.home.platform == "cpu" else 8),
-                32,
-            ),
-            n_rows,
-        )
+        share = n_rows // 32 if self.home.platform == "cpu" else min(n_rows // 8, int(_BLOCK_WORK / row_work))
+        size = min(self.block_rows(row_size), max(share, 32), n_rows)
         running = jnp.cumsum(mask, dtype=self.index)
         count, last = running[-1], jnp.max(jnp.where(mask, self.arange(n_rows), 0))
         listed = (

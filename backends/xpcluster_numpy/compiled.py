@@ -9,7 +9,7 @@ import numpy as np
 
 from xpcluster._primitives import search
 from xpcluster._primitives.centers import Clusters, Projection
-from xpcluster._primitives.control import State
+from xpcluster._primitives.control import Count, State
 from xpcluster._primitives.formulas import Formula, Kernel, Rule
 from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import (
@@ -103,7 +103,7 @@ class NumbaBackend(NumpyBackend):
             return super().thin_product(matrix, block)
         return products.thin_product(matrix, block)
 
-    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+    def segment_sum(self, values: Array, ids: Array, n_segments: int, memory: Any = None) -> Array:
         return group_kernels.segment_sum(values, ids, n_segments)
 
     def lowest_in_group(self, values: Array, groups: Array) -> Array:
@@ -121,7 +121,7 @@ class NumbaBackend(NumpyBackend):
     def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
         return group_kernels.group_extents(matrix, groups)
 
-    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
+    def swap_costs(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Array:
         return group_kernels.swap_costs(matrix, int(start), width, served, n_medoids)
 
     def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
@@ -173,7 +173,7 @@ class NumbaBackend(NumpyBackend):
         return matrices.row_minima(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), groups)
 
     def run_steps(
-        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
+        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Count, stop: Count, rule: Rule
     ) -> tuple[MatrixOrMeans, Ledger]:
         if isinstance(clusters, Points) and clusters.anchors.shape[1] > steps.MOST_COLUMNS:
             return super().run_steps(step, clusters, ledger, start, stop, rule)

@@ -70,31 +70,6 @@ def build_divisive_tree(backend: Backend, source: Source) -> Tree:
     return Tree(merges, heights, sizes, "diana", *source.settings)
 
 
-def _splinters(
-    backend: Backend, matrix: Array, level: _Level, totals: Array, splitting: Array
-) -> tuple[Array, Array]:
-    """Which rows leave their group, and how many of each row's group do.
-
-    The row farthest from the rest on average goes first. Then rows follow, one at a time, while one is
-    on average nearer to those that left. Running sums make each move linear.
-    """
-    xp, rows = backend.xp, backend.arange(totals.shape[0])
-
-    def move_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        moving, mover, left, n_left, to_left = state
-        left, n_left = left | (moving & (mover == rows)), n_left + xp.astype(moving, n_left.dtype)
-        to_left = to_left + matrix[mover, rows]
-        n_others = level.sizes - n_left - 1
-        lean = xp.where(left, xp.inf, to_left / n_left - (totals - to_left) / n_others)
-        mover = backend.lowest_in_group(xp.where(moving & (n_others > 0), lean, xp.inf), level.groups)
-        return moving & (n_others > 0) & (lean[mover] < 0), mover, left, n_left, to_left
-
-    nobody = xp.zeros_like(totals)
-    start = (splitting, backend.lowest_in_group(-totals, level.groups), nobody > 0, nobody, nobody)
-    _, _, left, n_left, _ = backend.loop(lambda state: xp.any(state[0]), move_one, start)
-    return left, n_left
-
-
 @staged
 def _divide(
     backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
@@ -109,7 +84,7 @@ def _divide(
         diameter = matrix[widest, farthest[widest]]
         # Equal rows would leave one at a time; they part all at once instead.
         splitting = (diameter > 0) & (level.sizes > 1)
-        left, n_left = _splinters(backend, matrix, level, totals, splitting)
+        left, n_left = backend.splinters(matrix, level.groups, level.sizes, totals, splitting)
         apart = left != left[level.groups]
         first_apart = backend.lowest_in_group(xp.astype(~apart, backend.index), level.groups)
         groups = xp.where(splitting, xp.where(apart, first_apart, level.groups), rows)

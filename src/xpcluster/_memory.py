@@ -63,6 +63,11 @@ def streaming_budget() -> int:
     return _budget.get() or _default_budgets(int(time.monotonic()))[0]
 
 
+def has_chosen_budget() -> bool:
+    """Whether a `memory_budget` is in force, which no backend may raise."""
+    return _budget.get() is not None
+
+
 def block_budget() -> int:
     return _budget.get() or _default_budgets(int(time.monotonic()))[1]
 

@@ -222,10 +222,9 @@ def _on_host(backend: Backend, edges: Edges, rows: np.ndarray) -> _Merges:
 
 @staged
 def _ward(backend: Backend, points: Array, sizes: Array) -> Edges:
-    xp, sizes = backend.xp, backend.xp.astype(sizes, points.dtype)
+    ward, sizes = METHODS["ward"], backend.xp.astype(sizes, points.dtype)
     store = MeansStore.of_rows(backend, points, SQUARES, mergeable=True)
-    store = store._replace(clusters=store.clusters._replace(damping=0.5 / xp.maximum(sizes, 1.0)))
-    return merge_all(backend, store, sizes, METHODS["ward"])
+    return merge_all(backend, store.weighted(backend, sizes, ward.means), sizes, ward)
 
 
 @staged

@@ -198,8 +198,7 @@ def distances_to(backend: Backend, x: Array, columns: Array, n_rows: int, metric
         return backend.distance_block(x, xp.take(x, columns, axis=0), metric.kernel)
     if x.ndim == 1:
         return pairs.entries(backend, x, backend.arange(n_rows)[:, None], columns, n_rows)
-    rows = xp.maximum(xp.take(x, columns, axis=0), 0.0)
-    return xp.where(columns[:, None] == backend.arange(n_rows), 0.0, rows).mT
+    return backend.matrix_rows(x, columns).mT
 
 
 def pair_distances(

@@ -79,12 +79,20 @@ def widths(
 ) -> Array:
     """The widths of the given `rows`, each measured against all rows."""
     sizes, n_rows = count_codes(backend, codes, n_groups), codes.shape[0]
+    memory = backend.segment_memory(codes, n_groups)
 
-    def block(part: Rows) -> tuple[Array]:
-        sums = backend.segment_sum(distances_to(backend, x, rows[part], n_rows, metric), codes, n_groups)
-        return (backend.xp.astype(_from_sums(backend, sums, codes[rows[part]], sizes), x.dtype),)
+    def some_widths(part: Rows) -> tuple[Array]:
+        chosen = rows[part]
 
-    return backend.map_rows(block, rows.shape[0], n_rows + 4 * n_groups, 64)[0]
+        def block(few: Rows) -> tuple[Array]:
+            distances = distances_to(backend, x, chosen[few], n_rows, metric)
+            return (backend.segment_sum(distances, codes, n_groups, memory).mT,)
+
+        sums = backend.map_rows(block, chosen.shape[0], n_rows + n_groups, 64)[0].mT
+        return (backend.xp.astype(_from_sums(backend, sums, codes[chosen], sizes), x.dtype),)
+
+    # Sums take far less room than distances, so many blocks of them are finished at once.
+    return backend.map_rows(some_widths, rows.shape[0], 8 * n_groups, rows.shape[0])[0]
 
 
 def _from_sums(backend: Backend, sums: Array, codes: Array, sizes: Array) -> Array:
@@ -104,10 +112,11 @@ def _sums_against(
     backend: Backend, own: tuple[Array, ...], others: tuple[Array, Array], *, n_groups: int, metric: Metric
 ) -> Array:
     """The (k, b) sums of the distances from some rows to each group among the `others` and their codes."""
+    memory = backend.segment_memory(others[1], n_groups)
 
     def block(rows: Rows) -> tuple[Array]:
         distances = backend.distance_block(others[0], own[0][rows, ...], metric.kernel)
-        return (backend.segment_sum(distances, others[1], n_groups).mT,)
+        return (backend.segment_sum(distances, others[1], n_groups, memory).mT,)
 
     return backend.map_rows(block, own[0].shape[0], others[0].shape[0] + n_groups, 64)[0].mT
 

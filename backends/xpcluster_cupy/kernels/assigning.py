@@ -16,13 +16,14 @@ import triton.language as tl
 
 from xpcluster._primitives import search
 from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.records import Frame
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels import arithmetic, sketches
 from xpcluster_cupy.kernels.compiling import metric_constants
 from xpcluster_cupy.kernels.distances import tile_distances
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import CHUNK, SHARES, append, segments
-from xpcluster_cupy.kernels.sketches import Sketch, exact_squares, load_strip, products_of
+from xpcluster_cupy.kernels.sketches import Sketch, exact_squares, load_strip, products_of, sketch_rows
 
 # With these a program stays within the 99 KiB of shared memory that sm_86 and sm_89 allow.
 _TILE_ROWS, _TILE_CENTERS = 128, 64
@@ -53,7 +54,7 @@ class Lists(NamedTuple):
 
 
 class Memory(NamedTuple):
-    frame: search.Frame
+    frame: Frame
     sketch: Sketch
     rows: Rows
     lists: Lists
@@ -62,6 +63,25 @@ class Memory(NamedTuple):
     center_columns: Array
     drift: Array
     """The squared move of each center."""
+
+
+@kernel("values", "centers", "n_columns", "width")
+def _prepare_centers(
+    values: tl.tensor, norms: tl.tensor, transposed: tl.tensor, drift: tl.tensor,
+    centers: tl.tensor, before: tl.tensor, frame: tl.tuple,
+    n_centers: tl.tensor, n_columns: tl.tensor, width: tl.tensor, stride: tl.tensor,
+    ROWS: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    """Their sketch, their transpose, and their squared distances to those `before`."""
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    present = rows < n_centers
+    sketch_rows(values, norms, centers, None, frame, rows, present, n_columns, width, DEPTH)
+    tl.store(drift + rows, exact_squares(centers, rows, before, rows, present, n_columns, DEPTH), present)
+    for start in range(0, n_columns, DEPTH):
+        columns = start + tl.arange(0, DEPTH).to(tl.int64)[None, :]
+        wanted = present[:, None] & (columns < n_columns)
+        strip = tl.load(centers + rows[:, None] * n_columns + columns, wanted)
+        tl.store(transposed + columns * stride + rows[:, None], strip, wanted)
 
 
 @kernel()
@@ -241,7 +261,10 @@ def nearest_centers(backend: Launcher, x: Array, centers: Array, memory: Memory 
     keep, lost, share = sketches.lowering(backend, x, 2.0 ** (n_bits - 22))
     resident = width <= _MOST_RESIDENT_COLUMNS
 
-    sketches.fill(backend, center_sketch, centers, frame, columns, drift, before)
+    backend.launch(
+        _prepare_centers, (count_tiles(n_centers, 8),), *center_sketch, columns, drift, centers, before,
+        frame, n_centers, n_columns, width, columns.shape[1], ROWS=8, DEPTH=tile_depth(n_columns, 128),
+    )  # fmt: skip
     backend.launch(
         _list_doubtful, (n_segments,), lists, rows, old.labels, drift, n_rows, n_centers, length,
         margin, floor, float(precision.eps), CHUNK=CHUNK, num_warps=8,

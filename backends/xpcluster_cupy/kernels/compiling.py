@@ -47,6 +47,7 @@ def on_tiles(formula: Formula, rough_quotients: bool = False) -> Any:
     return over_kernels(formula, arithmetic, "divide_roughly" if rough_quotients else "divide")
 
 
+@functools.cache
 def metric_constants(kernel: Kernel) -> dict[str, Any]:
     """A metric, as the constant arguments of a kernel."""
     return {

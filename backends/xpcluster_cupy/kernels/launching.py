@@ -1,19 +1,24 @@
 """Declare kernels, and hand arrays to them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import triton
 import triton.language as tl
 
 from xpcluster._primitives import Backend
+from xpcluster._primitives.control import State
 from xpcluster._typing import Array, DType
 
 Grid = tuple[int, ...]
 
 # Several programs on each processor hide one another's waits for memory.
 _PROGRAMS_PER_PROCESSOR = 8
+
+_MOST_STEPS_AHEAD = 32
 
 # Fuse multiplies with adds in every version of Triton, and keep subnormal numbers in roots and powers.
 _OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
@@ -63,6 +68,11 @@ class Launcher(Backend):
         """Whether tensor cores multiply float64 at least as fast as the other cores do float32."""
         return False
 
+    @property
+    def n_cooperating(self) -> int:
+        """The most programs of one launch that may wait for each other."""
+        return 1
+
     def address(self, array: Array) -> int:
         raise NotImplementedError
 
@@ -72,6 +82,26 @@ class Launcher(Backend):
     def shares_to_fill(self, n_programs: int) -> int:
         """Into how many shares to split the work of each of `n_programs`, so that no processor idles."""
         return count_tiles(_PROGRAMS_PER_PROCESSOR * self.n_processors, max(n_programs, 1))
+
+    def loop_ahead(
+        self, going: Callable[[State], Array], step: Callable[[State], State], state: State
+    ) -> State:
+        n_steps = 1
+        while going(state):
+            for _ in range(n_steps):
+                state = step(state)
+            n_steps = min(2 * n_steps, _MOST_STEPS_AHEAD)  # Doubling, so that little is queued in vain.
+        return state
+
+    def counters(self) -> Array:
+        """Two 32-bit zeros. They are cleared many at a time, as that costs a launch."""
+        if not self._spare_counters:
+            self._spare_counters.extend(self.full((128, 4), 0, np.int32)[:, :2])  # Each is aligned.
+        return self._spare_counters.pop()
+
+    @functools.cached_property
+    def _spare_counters(self) -> list[Array]:
+        return []
 
     def launch(self, kernel: Any, grid: Grid, *arguments: Any, **options: Any) -> Any:
         """Run a kernel. It sees arrays in C order, so those that it writes must be in C order already."""

@@ -1,55 +1,79 @@
-"""Search and update a matrix of cluster distances in place."""
+"""Read, search and update a matrix of cluster distances in place."""
 
 import triton
 import triton.language as tl
 
 from xpcluster._primitives.formulas import Formula
-from xpcluster._primitives.records import Nearest, Pairs
+from xpcluster._primitives.records import Neighbours, Pairs
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
-from xpcluster_cupy.kernels.launching import Grid, Launcher, count_tiles, kernel
-from xpcluster_cupy.kernels.ranking import own_share, search_in_shares, store_share
+from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
+from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest
 
-_SEARCH_TILE = (4, 512)
+_SEARCH_TILE = (4, 1024)
+_COPY_WIDTH = 1024
 _UPDATE_TILE = (8, 128)
 _CROSSING_TILE = 16
 
 
 @kernel()
-def _row_minima(
-    found: tl.tuple, matrix: tl.tensor, rows: tl.tensor, groups: tl.tensor,
-    n_rows: tl.tensor, n_slots: tl.tensor, share_size: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr,
+def _copy_entries(
+    out: tl.tensor, matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, n_slots: tl.tensor,
+    width: tl.tensor, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    places = tl.program_id(0) * HEIGHT + tl.arange(0, HEIGHT)
-    present = places[:, None] < n_rows
-    own = tl.load(rows + places[:, None], present, 0).to(tl.int64)
-    own_groups = tl.load(groups + own)
-    # Each lane keeps its own lowest, and lanes meet only once, after the loop.
-    lowest = tl.full((HEIGHT, WIDTH), float("inf"), matrix.dtype.element_ty)
-    lowest_at = tl.full((HEIGHT, WIDTH), 0, tl.int32)
-    first, last = own_share(share_size, n_slots)
-    for start in range(first, last, WIDTH):
-        columns = start + tl.arange(0, WIDTH)[None, :]
-        other_groups = tl.load(groups + columns, columns < last, -1)
-        allowed = present & (other_groups >= 0) & (other_groups != own_groups)
-        values = tl.load(matrix + own * n_slots + columns, allowed, float("inf"))
-        lower = values < lowest
-        lowest, lowest_at = tl.where(lower, values, lowest), tl.where(lower, columns, lowest_at)
-    best = tl.min(lowest, 1)
-    index = tl.min(tl.where(lowest == best[:, None], lowest_at, n_slots), 1)
-    store_share(found, places, n_rows, index, best, best)
+    """With no `columns` it takes whole rows, as `Backend.matrix_rows` does."""
+    row = tl.load(rows + tl.program_id(0)).to(tl.int64)
+    for start in range(tl.program_id(1) * WIDTH, width, tl.num_programs(1) * WIDTH):
+        places = start + tl.arange(0, WIDTH)
+        inside = places < width
+        if columns is None:
+            values = tl.load(matrix + row * n_slots + places, inside)
+            values = tl.where((places == row) | (values < 0), 0.0, values)
+        else:
+            values = tl.load(matrix + row * n_slots + tl.load(columns + places, inside, 0), inside)
+        tl.store(out + tl.program_id(0).to(tl.int64) * width + places, values, inside)
 
 
-def row_minima(backend: Launcher, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
-    shape = (rows.shape[0], matrix.shape[1])
+def copy_entries(backend: Launcher, matrix: Array, rows: Array, columns: Array | None) -> Array:
+    n_rows, width = rows.shape[0], matrix.shape[1] if columns is None else columns.shape[0]
+    out = backend.empty((n_rows, width), matrix.dtype)
+    grid = (n_rows, min(count_tiles(width, _COPY_WIDTH), backend.shares_to_fill(n_rows)))
+    backend.launch(_copy_entries, grid, out, matrix, rows, columns, matrix.shape[1], width, WIDTH=_COPY_WIDTH)
+    return out
 
-    def launch(grid: Grid, found: Nearest, share_size: int) -> None:
-        height, width = _SEARCH_TILE
-        backend.launch(
-            _row_minima, grid, found, matrix, rows, groups, *shape, share_size, HEIGHT=height, WIDTH=width
-        )
 
-    return search_in_shares(backend, launch, shape, _SEARCH_TILE, matrix.dtype)[:2]
+@kernel()
+def _search_matrix(
+    near: tl.tuple, matrix: tl.tensor, groups: tl.tensor, n_slots: tl.tensor,
+    HEIGHT: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    rows = tl.program_id(0) * HEIGHT + tl.arange(0, HEIGHT)
+    stale = tl.load(near.stale + rows, rows < n_slots, 0) != 0
+    if tl.max(stale.to(tl.int32), 0) > 0:
+        own_groups = tl.load(groups + rows, stale, 0).to(tl.int32)[:, None]
+        starts = matrix + rows.to(tl.int64)[:, None] * n_slots
+        lowest = tl.full((HEIGHT, WIDTH), float("inf"), matrix.dtype.element_ty)
+        lowest_at = tl.full((HEIGHT, WIDTH), 0, tl.int32)
+        for start in range(0, n_slots, WIDTH):
+            columns = start + tl.arange(0, WIDTH)[None, :]
+            # Neither load waits for the other.
+            values = tl.load(starts + columns, stale[:, None] & (columns < n_slots), float("inf"))
+            other_groups = tl.load(groups + columns, columns < n_slots, -1).to(tl.int32)
+            values = tl.where((other_groups < 0) | (other_groups == own_groups), float("inf"), values)
+            lowest, lowest_at = keep_lowest(lowest, lowest_at, values, columns)
+        index, best = first_lowest(lowest, lowest_at, 1)
+        tl.debug_barrier()  # All lanes have read which rows are stale.
+        tl.store(near.index + rows, index, stale)
+        tl.store(near.distance + rows, best, stale)
+        tl.store(near.stale + rows, False, stale)
+
+
+def search_matrix(backend: Launcher, matrix: Array, groups: Array, near: Neighbours) -> None:
+    (height, width), n_slots = _SEARCH_TILE, matrix.shape[0]
+    backend.launch(
+        _search_matrix, (count_tiles(n_slots, height),), near, matrix, groups, n_slots,
+        HEIGHT=height, WIDTH=width, num_warps=8,
+    )  # fmt: skip
 
 
 @triton.jit

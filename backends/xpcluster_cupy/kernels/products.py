@@ -20,6 +20,41 @@ FEWEST_ROWS, FEWEST_COLUMNS = 512, 32
 _HEIGHT, _WIDTH, _DEPTH = 128, 64, 16
 # Consecutive programs go down a band of this many tiles, whose rows stay in the cache.
 _BAND = 16
+_SAMPLE = 32
+
+
+@kernel()
+def _median_row(
+    origin: tl.tensor, x: tl.tensor, n_rows: tl.tensor, n_columns: tl.tensor,
+    SAMPLE: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    """Of a sample. One outlier would drag a mean away from the data, and make every pair a close one."""
+    columns, gap = tl.program_id(0) * DEPTH + tl.arange(0, DEPTH), (n_rows // SAMPLE).to(tl.int64) * n_columns
+    inside = columns < n_columns
+    values = tl.load(x + tl.arange(0, SAMPLE)[:, None] * gap + columns[None, :], inside[None, :], 0.0)
+    ranks = tl.full((SAMPLE, DEPTH), 0, tl.int32)
+    for row in range(SAMPLE):
+        ranks += (tl.load(x + row * gap + columns, inside, 0.0)[None, :] <= values).to(tl.int32)
+    tl.store(origin + columns, tl.min(tl.where(ranks > SAMPLE // 2, values, float("inf")), 0), inside)
+
+
+@kernel("wide", "x", "n_columns")
+def _center_rows(
+    wide: tl.tensor, norms: tl.tensor, x: tl.tensor, origin: tl.tensor, n_rows: tl.tensor,
+    n_columns: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    squares = tl.full((ROWS, DEPTH), 0.0, tl.float64)
+    for start in range(0, n_columns, DEPTH):
+        columns = start + tl.arange(0, DEPTH)[None, :]
+        places, present = (
+            rows[:, None] * n_columns + columns,
+            (rows[:, None] < n_rows) & (columns < n_columns),
+        )
+        centered = tl.load(x + places, present, 0.0) - tl.load(origin + columns, columns < n_columns, 0.0)
+        tl.store(wide + places, centered, present)
+        squares += centered * centered
+    tl.store(norms + rows, tl.sum(squares, 1), rows < n_rows)
 
 
 @kernel("left", "right", "n_columns")
@@ -66,14 +101,33 @@ def distances(
     backend: Launcher, x: Array, y: Array, metric: Kernel, unit: Array | float, layout: str
 ) -> Array:
     """As `distances.distances`."""
-    xp, (n_x, n_columns), n_y = backend.xp, x.shape, y.shape[0]
-    # A median: one outlier would drag a mean away from the data, and make every pair a close one.
-    sample = xp.sort(y[:: max(n_y // 31, 1), :], axis=0)
-    origin = xp.astype(sample[sample.shape[0] // 2, :], backend.wide)
+    (n_x, n_columns), n_y = x.shape, y.shape[0]
+    origin = backend.empty(n_columns, backend.wide)
+    backend.launch(
+        _median_row,
+        (count_tiles(n_columns, _DEPTH),),
+        origin,
+        y,
+        n_y,
+        n_columns,
+        SAMPLE=_SAMPLE,
+        DEPTH=_DEPTH,
+    )
 
     def centered(rows: Array) -> tuple[Array, Array, Array]:
-        wide = rows - origin
-        return rows, wide, xp.vecdot(wide, wide)
+        wide, norms = backend.empty(rows.shape, backend.wide), backend.empty(len(rows), backend.wide)
+        backend.launch(
+            _center_rows,
+            (count_tiles(len(rows), 16),),
+            wide,
+            norms,
+            rows,
+            origin,
+            *rows.shape,
+            ROWS=16,
+            DEPTH=64,
+        )
+        return rows, wide, norms
 
     left = centered(x)
     # A square errs by under (d + 8) 2^-52 of the norms. It is kept if that is within 2^-24 of itself.

@@ -1,20 +1,17 @@
-"""What the searches share: scores, the best two so far, and the split of candidates into shares.
+"""What the searches share: scores, the lowest so far, and the split of candidates into shares.
 
 A search runs one program for each tile of queries and each share of the candidates, so that a few queries
-still fill the card. Shares are joined in order, which gives ties to the lowest index.
+still fill the card. Only the device knows how many queries there are, so each program works the split out.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from xpcluster._primitives.records import Nearest, Points
-from xpcluster._typing import Array, DType
-from xpcluster_cupy.kernels.launching import Grid, Launcher, count_tiles, kernel
-
-_JOIN_TILE = 32
+from xpcluster._primitives.records import Points
+from xpcluster._typing import Array
+from xpcluster_cupy.kernels.listing import NOBODY
 
 
 class Terms(NamedTuple):
@@ -43,6 +40,24 @@ def scores_of(distances: tl.tensor, query: tl.tuple, candidate: tl.tuple, SCORE:
 
 
 @triton.jit
+def keep_lowest(lowest: tl.tensor, lowest_at: tl.tensor, values: tl.tensor, places: tl.tensor) -> tl.tuple:
+    """Each lane keeps its first lowest value and its place. Lanes meet only once, in `first_lowest`."""
+    lower = values < lowest
+    return tl.where(lower, values, lowest), tl.where(lower, places, lowest_at)
+
+
+@triton.jit
+def first_lowest(values: tl.tensor, places: tl.tensor, AXIS: tl.constexpr) -> tl.tuple:
+    """The lowest place of the lowest value, and that value."""
+    best = tl.min(values, AXIS)
+    if len(values.shape) == 1:  # noqa: SIM108  Triton would compile both sides of an expression.
+        tied = values == best
+    else:
+        tied = values == tl.expand_dims(best, AXIS)
+    return tl.min(tl.where(tied, places, NOBODY), AXIS), best
+
+
+@triton.jit
 def none_found(N_QUERIES: tl.constexpr, DTYPE: tl.constexpr) -> tl.tuple:
     far = tl.full((N_QUERIES,), float("inf"), DTYPE)
     return tl.full((N_QUERIES,), 0, tl.int32), far, far
@@ -66,67 +81,15 @@ def keep_best_two(
 
 
 @triton.jit
-def own_share(share_size: tl.tensor, n_candidates: tl.tensor) -> tl.tuple:
-    start = tl.program_id(1) * share_size
-    return start, start + tl.minimum(share_size, n_candidates - start)
+def split_search(
+    n_queries: tl.tensor, n_candidates: tl.tensor, n_programs: tl.tensor, QUERIES: tl.constexpr,
+    step: tl.tensor,
+) -> tl.tuple:  # fmt: skip
+    """The number of tiles, the number of shares, and the size of a share, which is a multiple of `step`.
 
-
-@triton.jit
-def store_share(
-    found: tl.tuple,
-    places: tl.tensor,
-    n_queries: tl.tensor,
-    index: tl.tensor,
-    best: tl.tensor,
-    second: tl.tensor,
-) -> None:
-    slots, present = tl.program_id(1) * n_queries + places, places < n_queries
-    tl.store(found.index + slots, index, present)
-    tl.store(found.score + slots, best, present)
-    tl.store(found.runner_up + slots, second, present)
-
-
-@kernel()
-def _join_shares(
-    found: tl.tuple, shares: tl.tuple, n_queries: tl.tensor, n_shares: tl.tensor, TILE: tl.constexpr
-) -> None:
-    places = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    winner, best, second = none_found(TILE, shares.score.dtype.element_ty)
-    for start in range(0, n_shares, TILE):
-        numbers = start + tl.arange(0, TILE)[:, None]
-        slots, present = numbers * n_queries + places[None, :], (numbers < n_shares) & (places < n_queries)
-        scores = tl.load(shares.score + slots, present, float("inf"))
-        winner, best, second = keep_best_two(winner, best, second, scores, start, 0)
-        second = tl.minimum(second, tl.min(tl.load(shares.runner_up + slots, present, float("inf")), 0))
-    index = tl.load(shares.index + winner * n_queries + places, places < n_queries)
-    store_share(found, places, n_queries, index, best, second)
-
-
-def plan_shares(backend: Launcher, shape: tuple[int, int], tile: tuple[int, int]) -> tuple[Grid, int]:
-    """The grid, and the candidates in one share. `shape` and `tile` count queries, then candidates."""
-    n_tiles = count_tiles(shape[0], tile[0])
-    share_size = count_tiles(shape[1], backend.shares_to_fill(n_tiles) * tile[1]) * tile[1]
-    return (n_tiles, count_tiles(shape[1], share_size)), share_size
-
-
-def search_in_shares(
-    backend: Launcher,
-    launch: Callable[[Grid, Nearest, int], None],
-    shape: tuple[int, int],
-    tile: tuple[int, int],
-    dtype: DType,
-) -> Nearest:
-    """Run ``launch(grid, found, share_size)`` as `plan_shares` says, and join the shares."""
-    grid, share_size = plan_shares(backend, shape, tile)
-    n_queries, n_shares = shape[0], grid[1]
-
-    def room(size: int) -> Nearest:
-        return Nearest(*(backend.empty(size, kind) for kind in (backend.index, dtype, dtype)))
-
-    shares = room(n_shares * n_queries)
-    launch(grid, shares, share_size)
-    if n_shares == 1:
-        return shares
-    found, grid = room(n_queries), (count_tiles(n_queries, _JOIN_TILE),)
-    backend.launch(_join_shares, grid, found, shares, n_queries, n_shares, TILE=_JOIN_TILE)
-    return found
+    Tiles times shares is under `n_programs` plus the number of tiles.
+    """
+    n_tiles = (n_queries + (QUERIES - 1)) // QUERIES
+    wanted = (n_programs + n_tiles - 1) // tl.maximum(n_tiles, 1)
+    share_size = (n_candidates + (wanted * step - 1)) // tl.maximum(wanted * step, 1) * step
+    return n_tiles, (n_candidates + (share_size - 1)) // share_size, share_size

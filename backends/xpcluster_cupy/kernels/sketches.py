@@ -7,74 +7,64 @@ import triton
 import triton.language as tl
 
 from xpcluster._primitives import search
+from xpcluster._primitives.records import Frame
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 
 _TILE_ROWS = 32
+_REACH = tl.constexpr(2 * search.SKETCH_REACH)
 
 
 class Sketch(NamedTuple):
-    """As in `search.make_sketch`, but padded with zeros to whole steps of a tensor core."""
+    """As in `Backend.sketch`, padded with zeros to whole steps of a tensor core."""
 
     values: Array
     norms: Array
 
 
-@kernel("values", "x", "n_columns", "width")
-def _sketch(
-    values: tl.tensor, norms: tl.tensor, x: tl.tensor, frame: tl.tuple,
-    n_rows: tl.tensor, n_columns: tl.tensor, width: tl.tensor,
-    columns_out: tl.tensor, stride: tl.tensor, drift: tl.tensor, before: tl.tensor,
-    ROWS: tl.constexpr, DEPTH: tl.constexpr, REACH: tl.constexpr,
+@triton.jit
+def sketch_rows(
+    values: tl.tensor, norms: tl.tensor, x: tl.tensor, offsets: tl.tensor, frame: tl.tuple,
+    rows: tl.tensor, present: tl.tensor, n_columns: tl.tensor, width: tl.tensor, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """For centers it also gives their transpose, and their squared distances to those `before`."""
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    factor = tl.load(frame.factor)
-    squares, moves = tl.full((ROWS, DEPTH), 0.0, tl.float32), tl.full((ROWS, DEPTH), 0.0, factor.dtype)
+    factor, squares = tl.load(frame.factor), tl.full((rows.shape[0], DEPTH), 0.0, tl.float32)
     for start in range(0, width, DEPTH):
         columns = start + tl.arange(0, DEPTH)[None, :]
-        places, present = (
-            rows[:, None] * n_columns + columns,
-            (rows[:, None] < n_rows) & (columns < n_columns),
+        places, wanted = rows[:, None] * n_columns + columns, present[:, None] & (columns < n_columns)
+        centered = tl.load(x + places, wanted, 0.0) - tl.load(
+            frame.origin + columns, columns < n_columns, 0.0
         )
-        row = tl.load(x + places, present, 0.0)
-        scaled = (row - tl.load(frame.origin + columns, columns < n_columns, 0.0)) * factor
-        sketch = tl.minimum(tl.maximum(scaled.to(tl.float32), -REACH), REACH).to(tl.float16)
-        tl.store(
-            values + rows[:, None] * width + columns, sketch, (rows[:, None] < n_rows) & (columns < width)
-        )
+        if offsets is not None:
+            centered += tl.load(offsets + places, wanted, 0.0)
+        sketch = tl.minimum(tl.maximum((centered * factor).to(tl.float32), -_REACH), _REACH).to(tl.float16)
+        tl.store(values + rows[:, None] * width + columns, sketch, present[:, None] & (columns < width))
         squares += sketch.to(tl.float32) * sketch.to(tl.float32)
-        if before is not None:
-            tl.store(columns_out + columns.to(tl.int64) * stride + rows[:, None], row, present)
-            gaps = row - tl.load(before + places, present, 0.0)
-            moves += gaps * gaps
-    tl.store(norms + rows, tl.sum(squares, 1), rows < n_rows)
-    if before is not None:
-        tl.store(drift + rows, tl.sum(moves, 1), rows < n_rows)
+    tl.store(norms + rows, tl.sum(squares, 1), present)
 
 
-def frame_of(backend: Launcher, x: Array) -> search.Frame:
+@kernel("values", "x", "offsets", "n_columns", "width")
+def _sketch(
+    values: tl.tensor, norms: tl.tensor, x: tl.tensor, offsets: tl.tensor, frame: tl.tuple,
+    n_rows: tl.tensor, n_columns: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    sketch_rows(values, norms, x, offsets, frame, rows, rows < n_rows, n_columns, width, DEPTH)
+
+
+def frame_of(backend: Launcher, x: Array) -> Frame:
     """The frame of a sample of the rows and the corners of their box, which holds every row."""
     few = backend.xp.concat([x[:: max(x.shape[0] // 120, 1), :], backend.column_range(x)], axis=0)
     frame = search.sketched(backend, search.plain_points(backend, few, backend.arange(len(few))), 2**30)[1]
     assert frame is not None
-    return frame._replace(factor=backend.xp.reshape(frame.factor, (1,)))
+    return frame
 
 
-def of_rows(backend: Launcher, x: Array, frame: search.Frame) -> Sketch:
-    width = count_tiles(x.shape[1], 16) * 16
-    room = Sketch(backend.empty((x.shape[0], width), np.float16), backend.empty(x.shape[0], np.float32))
-    return fill(backend, room, x, frame)
-
-
-def fill(
-    backend: Launcher, sketch: Sketch, x: Array, frame: search.Frame,
-    columns: Array | None = None, drift: Array | None = None, before: Array | None = None,
-) -> Sketch:  # fmt: skip
+def of_rows(backend: Launcher, x: Array, frame: Frame, offsets: Array | None = None) -> Sketch:
+    (n_rows, n_columns), width = x.shape, count_tiles(x.shape[1], 16) * 16
+    sketch = Sketch(backend.empty((n_rows, width), np.float16), backend.empty(n_rows, np.float32))
     backend.launch(
-        _sketch, (count_tiles(x.shape[0], _TILE_ROWS),), *sketch, x, frame, *x.shape, sketch.values.shape[1],
-        columns, 0 if columns is None else columns.shape[1], drift, before,
-        ROWS=_TILE_ROWS, DEPTH=tile_depth(x.shape[1], 64), REACH=2 * search.SKETCH_REACH,
+        _sketch, (count_tiles(n_rows, _TILE_ROWS),), *sketch, x, offsets, frame, n_rows, n_columns, width,
+        ROWS=_TILE_ROWS, DEPTH=tile_depth(n_columns, 64),
     )  # fmt: skip
     return sketch
 

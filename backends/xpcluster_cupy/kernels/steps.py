@@ -1,7 +1,12 @@
 """The primitives of one merge, and a `Step` compiled over them, so that no merge returns to the host.
 
 One program runs many steps. A step is a few passes over one or two rows, which would not fill more, and
-within a program a barrier is all that one pass needs to see the stores of the last.
+within a program a barrier is all that one pass needs to see the stores of the last. Means have no stored
+rows, so each is computed when it is needed, and on large input other programs help with that.
+
+In these kernels `clusters` is (matrix, n_slots), or (scores, n_slots, anchors, offsets, terms, n_columns,
+signals) with room for one row of `scores`. A `rule` is (rising, beta, formula), or rising and the three
+formulas of `Means`.
 """
 
 import sys
@@ -11,14 +16,65 @@ import triton.language as tl
 
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.merging import Step
-from xpcluster._primitives.records import Ledger, Pairs
+from xpcluster._primitives.records import Ledger, Points
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles, over_kernels
-from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
+from xpcluster_cupy.kernels.launching import Launcher, kernel
+from xpcluster_cupy.kernels.pairs import parts_of, scores_of_pairs
+from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest
+from xpcluster_cupy.kernels.rounds import means_constants, merge_means_of
 
 _WARPS = 32
 _WIDTH = tl.constexpr(4 * 32 * _WARPS)
-_RECORD_TILE = 128
+_DEPTH = tl.constexpr(16)
+_HEIGHT = tl.constexpr(_WIDTH.value // _DEPTH.value)
+_VALUES_PER_PROGRAM = 2**15
+_FEWEST_HELPED = 4 * _VALUES_PER_PROGRAM
+
+
+@triton.jit
+def _meet(signals: tl.tensor) -> None:
+    """A barrier for all programs, which count their arrivals in the first of the `signals`."""
+    tl.debug_barrier()
+    n_programs = tl.num_programs(0)
+    if n_programs > 1:
+        arrived = tl.atomic_add(signals, 1, sem="acq_rel")
+        everyone = (arrived // n_programs + 1) * n_programs
+        while arrived < everyone:
+            arrived = tl.atomic_add(signals, 0, sem="acquire")
+        tl.debug_barrier()
+
+
+@triton.jit
+def _score_own_share(clusters: tl.tuple, row: tl.tensor) -> None:
+    scores, n_slots, anchors, offsets, terms, n_columns, signals = clusters
+    for start in range(tl.program_id(0) * _HEIGHT, n_slots, tl.num_programs(0) * _HEIGHT):
+        slots = start + tl.arange(0, _HEIGHT)
+        others = tl.where(tl.load(terms.groups + slots, slots < n_slots, -1) >= 0, slots, row)
+        found = scores_of_pairs(
+            anchors, offsets, terms, others, anchors, offsets, terms, row + tl.arange(0, 1), n_columns, _DEPTH
+        )
+        tl.store(scores + slots, found, slots < n_slots)
+    _meet(signals)
+
+
+@triton.jit
+def _call_helpers(signals: tl.tensor, row: tl.tensor) -> None:
+    """The second of the `signals` names the row to score, or is -1 at the end."""
+    tl.store(signals + 1, row)
+    _meet(signals)
+
+
+@triton.jit
+def _scores_from(clusters: tl.tuple, row: tl.tensor) -> tl.tensor:
+    """The address of the distances from `row` to every slot."""
+    values = clusters[0]
+    if len(clusters) == 2:
+        values += row * clusters[1]
+    else:
+        _call_helpers(clusters[6], row)
+        _score_own_share(clusters, row)
+    return values
 
 
 @triton.jit
@@ -33,16 +89,15 @@ def _lowest_allowed(values: tl.tensor, own: tl.tensor, groups: tl.tensor, n_slot
             tl.load(groups + slots, slots < n_slots, -1),
             tl.load(values + slots, slots < n_slots, 0.0),
         )
-        lower = (found < lowest) & (live >= 0) & (slots != own)
-        lowest, lowest_at = tl.where(lower, found, lowest), tl.where(lower, slots, lowest_at)
-    best = tl.min(lowest, 0)
-    return tl.min(tl.where(lowest == best, lowest_at, n_slots), 0).to(tl.int64), best
+        found = tl.where((live >= 0) & (slots != own), found, float("inf"))
+        lowest, lowest_at = keep_lowest(lowest, lowest_at, found, slots)
+    index, best = first_lowest(lowest, lowest_at, 0)
+    return index.to(tl.int64), best
 
 
 @triton.jit
-def _search(clusters: tl.tuple, ledger: tl.tuple, row: tl.tensor) -> None:
-    matrix, n_slots = clusters
-    index, distance = _lowest_allowed(matrix + row * n_slots, row, ledger.groups, n_slots)
+def _set_lowest(ledger: tl.tuple, row: tl.tensor, values: tl.tensor, n_slots: tl.tensor) -> None:
+    index, distance = _lowest_allowed(values, row, ledger.groups, n_slots)
     tl.debug_barrier()
     tl.store(ledger.near.index + row, index)
     tl.store(ledger.near.distance + row, distance)
@@ -54,14 +109,14 @@ def _search(clusters: tl.tuple, ledger: tl.tuple, row: tl.tensor) -> None:
 def closest(clusters: tl.tuple, ledger: tl.tuple) -> tl.tuple:
     row, height = _lowest_allowed(ledger.near.distance, -1, ledger.groups, clusters[1])
     while tl.load(ledger.near.stale + row) != 0:
-        _search(clusters, ledger, row)
+        _set_lowest(ledger, row, _scores_from(clusters, row), clusters[1])
         row, height = _lowest_allowed(ledger.near.distance, -1, ledger.groups, clusters[1])
     other = tl.load(ledger.near.index + row)
     return (tl.minimum(row, other), tl.maximum(row, other), height), ledger
 
 
 @triton.jit
-def merge_clusters(clusters: tl.tuple, sizes: tl.tensor, merges: tl.tuple, rule: tl.tuple) -> tl.tuple:
+def _merge_in_matrix(clusters: tl.tuple, sizes: tl.tensor, merges: tl.tuple, rule: tl.tuple) -> None:
     matrix, n_slots = clusters
     keep, gone, height = merges
     na, nb = tl.load(sizes + keep), tl.load(sizes + gone)
@@ -76,44 +131,49 @@ def merge_clusters(clusters: tl.tuple, sizes: tl.tensor, merges: tl.tuple, rule:
         tl.store(matrix + keep * n_slots + slots, merged, wanted & (n > 0))
         tl.store(matrix + slots * n_slots + keep, merged, wanted & (n > 0))
     tl.debug_barrier()
+
+
+@triton.jit
+def merge_clusters(clusters: tl.tuple, sizes: tl.tensor, merges: tl.tuple, rule: tl.tuple) -> tl.tuple:
+    if len(clusters) == 2:
+        _merge_in_matrix(clusters, sizes, merges, rule)
+    else:
+        lane = tl.arange(0, 1)
+        merge_means_of(
+            clusters[2], clusters[3], clusters[4], sizes, merges[0] + lane, merges[1] + lane, lane == 0,
+            clusters[5], 32 * _DEPTH, rule[1], rule[2], rule[3],
+        )  # fmt: skip
     return clusters
 
 
 @triton.jit
-def _record(
-    ledger: tl.tuple, merges: tl.tuple, time: tl.tensor, rising: tl.tensor, present: tl.tensor
-) -> None:
+def record_merges(ledger: tl.tuple, merges: tl.tuple, time: tl.tensor, rule: tl.tuple) -> tl.tuple:
     """A value is stored by the one thread that loaded it, so no barrier need come between."""
     keep, gone, height = merges
     size = tl.load(ledger.sizes + keep) + tl.load(ledger.sizes + gone)
-    if rising != 0:
+    if rule[0] != 0:
         height = tl.maximum(height, tl.maximum(tl.load(ledger.height + keep), tl.load(ledger.height + gone)))
-        tl.store(ledger.height + keep, height, present)
-    tl.store(ledger.sizes + keep, size, present)
-    tl.store(ledger.near.index + gone, keep, present)
-    tl.store(ledger.near.distance + gone, float("inf"), present)
-    tl.store(ledger.near.stale + gone, False, present)
-    tl.store(ledger.sizes + gone, 0.0, present)
-    tl.store(ledger.groups + gone, -1, present)
-    tl.store(ledger.height + gone, height, present)
-    tl.store(ledger.time + gone, time, present)
-
-
-@triton.jit
-def record_merges(ledger: tl.tuple, merges: tl.tuple, time: tl.tensor, rule: tl.tuple) -> tl.tuple:
-    _record(ledger, merges, time, rule[0], merges[0] >= 0)
+        tl.store(ledger.height + keep, height)
+    tl.store(ledger.sizes + keep, size)
+    tl.store(ledger.near.index + gone, keep)
+    tl.store(ledger.near.distance + gone, float("inf"))
+    tl.store(ledger.near.stale + gone, False)
+    tl.store(ledger.sizes + gone, 0.0)
+    tl.store(ledger.groups + gone, -1)
+    tl.store(ledger.height + gone, height)
+    tl.store(ledger.time + gone, time)
     tl.debug_barrier()
     return ledger
 
 
 @triton.jit
 def offer_neighbour(clusters: tl.tuple, ledger: tl.tuple, merges: tl.tuple) -> tl.tuple:
-    matrix, n_slots = clusters
     keep, gone, near = merges[0], merges[1], ledger.near
+    to_new, n_slots = _scores_from(clusters, keep), clusters[1]
     for start in range(0, n_slots, _WIDTH):
         slots = start + tl.arange(0, _WIDTH)
         inside = slots < n_slots
-        new, old = tl.load(matrix + keep * n_slots + slots, inside), tl.load(near.distance + slots, inside)
+        new, old = tl.load(to_new + slots, inside), tl.load(near.distance + slots, inside)
         neighbour = tl.load(near.index + slots, inside)
         lost = (tl.load(near.stale + slots, inside) != 0) | (neighbour == keep) | (neighbour == gone)
         closer = (new < old) | ((new == old) & (lost | (keep < neighbour)))
@@ -121,50 +181,64 @@ def offer_neighbour(clusters: tl.tuple, ledger: tl.tuple, merges: tl.tuple) -> t
         tl.store(near.index + slots, keep, others & closer)
         tl.store(near.distance + slots, new, others & closer)
         tl.store(near.stale + slots, lost & ~closer, others)
-    _search(clusters, ledger, keep)
+    _set_lowest(ledger, keep, to_new, n_slots)
     return ledger
 
 
 @kernel()
-def _steps(
+def _steps_on_matrix(
     matrix: tl.tensor, ledger: tl.tuple, start: tl.tensor, stop: tl.tensor, n_slots: tl.tensor,
     rising: tl.tensor, beta: tl.float64, STEP: tl.constexpr, FORMULA: tl.constexpr,
 ) -> None:  # fmt: skip
-    for time in range(tl.load(start), tl.load(stop)):
+    for time in range(start, stop):
         STEP((matrix, n_slots), ledger, time, (rising, beta, FORMULA))
 
 
-def run_steps(
-    backend: Launcher, step: Step, matrix: Array, ledger: Ledger, start: Array, stop: Array, rule: Rule
-) -> tuple[Array, Ledger]:
+def on_matrix(
+    backend: Launcher, step: Step, matrix: Array, ledger: Ledger, start: int, stop: int, rule: Rule
+) -> Array:
     matrix = backend.xp.ascontiguousarray(matrix)
     backend.launch(
-        _steps, (1,), matrix, ledger, backend.asarray(start), backend.asarray(stop), matrix.shape[0],
-        int(rule.rising), float(rule.beta),
-        STEP=over_kernels(step, sys.modules[__name__]), FORMULA=on_tiles(rule.formula), num_warps=_WARPS,
+        _steps_on_matrix, (1,), matrix, ledger, start, stop, matrix.shape[0], int(rule.rising),
+        float(rule.beta), STEP=over_kernels(step, sys.modules[__name__]), FORMULA=on_tiles(rule.formula),
+        num_warps=_WARPS,
     )  # fmt: skip
-    return matrix, ledger
+    return matrix
 
 
-@kernel()
-def _record_all(
-    ledger: tl.tuple, merges: tl.tuple, time: tl.tensor, n_merges: tl.tensor, rising: tl.tensor,
-    TILE: tl.constexpr,
+@kernel("anchors", "offsets", "n_columns")
+def _steps_on_means(
+    scores: tl.tensor, anchors: tl.tensor, offsets: tl.tensor, terms: tl.tuple, signals: tl.tensor,
+    ledger: tl.tuple, start: tl.tensor, stop: tl.tensor, n_slots: tl.tensor, n_columns: tl.tensor,
+    rising: tl.tensor, STEP: tl.constexpr, SHARE: tl.constexpr, SPREAD: tl.constexpr, DAMPING: tl.constexpr,
 ) -> None:  # fmt: skip
-    numbers = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    readable = tl.minimum(numbers, n_merges - 1)
-    chosen = (
-        tl.load(merges.keep + readable),
-        tl.load(merges.gone + readable),
-        tl.load(merges.heights + readable),
+    clusters = (scores, n_slots, anchors, offsets, terms, n_columns, signals)
+    if tl.program_id(0) == 0:
+        for time in range(start, stop):
+            STEP(clusters, ledger, time, (rising, SHARE, SPREAD, DAMPING))
+        _call_helpers(signals, -1)
+    else:
+        _meet(signals)
+        row = tl.load(signals + 1)
+        while row >= 0:
+            _score_own_share(clusters, row)
+            _meet(signals)
+            row = tl.load(signals + 1)
+
+
+def on_means(
+    backend: Launcher, step: Step, points: Points, ledger: Ledger, start: int, stop: int, rule: Rule
+) -> Points:
+    n_slots, n_columns = points.anchors.shape
+    n_values = n_slots * max(n_columns, _DEPTH.value)
+    # Programs wait for each other, so all must run at once. A cooperative launch does that or fails.
+    n_programs = (
+        min(n_values // _VALUES_PER_PROGRAM, backend.n_cooperating) if n_values > _FEWEST_HELPED else 1
     )
-    _record(ledger, chosen, tl.load(time), rising, numbers < n_merges)
-
-
-def record_all(backend: Launcher, ledger: Ledger, merges: Pairs, time: Array, rule: Rule) -> Ledger:
-    n_merges = merges.keep.shape[0]
     backend.launch(
-        _record_all, (count_tiles(n_merges, _RECORD_TILE),),
-        ledger, merges, backend.asarray(time), n_merges, int(rule.rising), TILE=_RECORD_TILE,
+        _steps_on_means, (n_programs,), backend.empty(n_slots, points.anchors.dtype),
+        *parts_of(points._replace(groups=ledger.groups)), backend.full(2, 0, backend.index), ledger,
+        start, stop, n_slots, n_columns, int(rule.rising), STEP=over_kernels(step, sys.modules[__name__]),
+        **means_constants(rule.means), num_warps=_WARPS, launch_cooperative_grid=n_programs > 1,
     )  # fmt: skip
-    return ledger
+    return points

@@ -2,63 +2,12 @@
 
 import triton.language as tl
 
-from xpcluster._primitives.records import Served
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels import arithmetic
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
-from xpcluster_cupy.kernels.listing import NOBODY, most_pending, take_first
+from xpcluster_cupy.kernels.listing import NOBODY
 
 MOST_COMPONENTS = 4
-_SWAP_LANES, _SWAP_ENTRIES, _SWAP_WIDTH = 16, 32, 128
-
-
-@kernel()
-def _swap_costs(
-    gains: tl.tensor, losses: tl.tensor, matrix: tl.tensor, first_column: tl.tensor, served: tl.tuple,
-    n_rows: tl.tensor, n_columns: tl.tensor, width: tl.tensor, n_medoids: tl.tensor, n_shares: tl.tensor,
-    LANES: tl.constexpr, ENTRIES: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    """One medoid picks its own rows out of one share, and scores one strip of candidates on them."""
-    slot, share = tl.program_id(0).to(tl.int64), tl.program_id(0) % n_shares
-    top, medoid = slot // n_shares // n_medoids * n_rows, slot // n_shares % n_medoids
-    places = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
-    columns = tl.load(first_column) + places
-    gain, loss = tl.full((LANES, WIDTH), 0.0, tl.float64), tl.full((LANES, WIDTH), 0.0, tl.float64)
-    for start in range(share * (LANES * ENTRIES), n_rows, n_shares * (LANES * ENTRIES)):
-        rows = start + tl.arange(0, ENTRIES)[:, None] * LANES + tl.arange(0, LANES)[None, :]
-        pending = tl.where(tl.load(served.nearest + top + rows, rows < n_rows, -1) == medoid, rows, NOBODY)
-        for _ in range(most_pending(pending, 0)):
-            row, pending = take_first(pending, 0)
-            present = row != NOBODY
-            first = tl.load(served.first + top + row, present, 0.0)[:, None]
-            room = tl.load(served.second + top + row, present, 0.0)[:, None] - first
-            wanted = present[:, None] & (places[None, :] < width)
-            changes = (
-                tl.load(matrix + row.to(tl.int64)[:, None] * n_columns + columns[None, :], wanted, 0.0)
-                - first
-            )
-            gain += tl.where(changes < 0, changes, 0.0).to(tl.float64)
-            loss += tl.minimum(tl.where(changes > 0, changes, 0.0), room).to(tl.float64)
-    tl.store(gains + slot * width + places, tl.sum(gain, 0), places < width)
-    tl.store(losses + slot * width + places, tl.sum(loss, 0), places < width)
-
-
-def swap_costs(
-    backend: Launcher, matrix: Array, start: Array, width: int, served: Served, n_medoids: int
-) -> Array:
-    xp, (n_runs, n_rows), n_strips = backend.xp, served.first.shape, count_tiles(width, _SWAP_WIDTH)
-    n_shares = min(
-        backend.shares_to_fill(n_runs * n_medoids * n_strips),
-        count_tiles(n_rows, _SWAP_LANES * _SWAP_ENTRIES),
-    )
-    sums = backend.empty((2, n_runs, n_medoids, n_shares, width), backend.wide)
-    backend.launch(
-        _swap_costs, (n_runs * n_medoids * n_shares, n_strips), sums[0], sums[1], matrix, start, served,
-        *matrix.shape, width, n_medoids, n_shares,
-        LANES=_SWAP_LANES, ENTRIES=_SWAP_ENTRIES, WIDTH=_SWAP_WIDTH,
-    )  # fmt: skip
-    sums = xp.sum(sums, axis=3)
-    return xp.sum(sums[0], axis=1, keepdims=True) + sums[1]
 
 
 @kernel()

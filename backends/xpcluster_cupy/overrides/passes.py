@@ -1,11 +1,15 @@
 """The primitives that make one pass over rows, or over their pairs."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.medoids import Medoids, Swap
 from xpcluster._primitives.records import Served, Standardizer
 from xpcluster._typing import Array
-from xpcluster_cupy.kernels import columns, distances, products, sums, sweeps
+from xpcluster_cupy.kernels import columns, distances, matrices, products, sums, swaps, sweeps
+from xpcluster_cupy.kernels import splitting as splitting_kernels
 from xpcluster_cupy.kernels.launching import Launcher
 
 _AS_GIVEN = Standardizer(None, None, None)
@@ -64,14 +68,30 @@ class Passes(Launcher):
             return columns.project(self, x, by, axes, gains)
         return super().project(x, by, axes, gains, unit)
 
-    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
+    def segment_sum(self, values: Array, ids: Array, n_segments: int, memory: Any = None) -> Array:
+        members = memory or self.segment_memory(ids, n_segments)
         origins = self.full((1, n_segments, values.shape[1]), 0, values.dtype)
-        return sums.moments(self, values[None, ...], None, origins, ids[None, :]).offset[0, ...]
+        offsets = sums.sums_by_share(self, values[None, ...], None, origins, members)[1]
+        return self.xp.sum(offsets[0, ...], axis=1)
 
-    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
-        if not _in_rows(matrix):  # Only the candidates' columns are worth a copy.
-            matrix, start = matrix[:, start + self.arange(width)], start * 0
-        return sweeps.swap_costs(self, matrix, start, width, served, n_medoids)
+    def segment_memory(self, ids: Array, n_segments: int) -> sums.Members:
+        return sums.sort_members(self, ids[None, :], n_segments)
+
+    def matrix_rows(self, matrix: Array, rows: Array) -> Array:
+        if not _in_rows(matrix):
+            return super().matrix_rows(matrix, rows)
+        return matrices.copy_entries(self, matrix, rows, None)
+
+    def best_swap(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Swap:
+        return swaps.best_swap(self, matrix, int(start), width, served, n_medoids)
+
+    def make_swap(self, medoids: Medoids, swap: Swap, to_new: Array, time: Count) -> Medoids:
+        return swaps.make_swap(self, medoids, swap, to_new, time)
+
+    def splinters(
+        self, matrix: Array, groups: Array, sizes: Array, totals: Array, splitting: Array
+    ) -> tuple[Array, Array]:
+        return splitting_kernels.splinters(self, matrix, groups, sizes, totals, splitting)
 
     def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
         return sweeps.group_extents(self, matrix, groups)

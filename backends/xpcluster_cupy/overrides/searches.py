@@ -1,15 +1,15 @@
-"""The primitives that search for neighbours and merge clusters."""
+"""The primitives that search for neighbours."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from xpcluster._primitives.formulas import Formula, Kernel, Rule
-from xpcluster._primitives.merging import MatrixOrMeans, Step
-from xpcluster._primitives.records import Ledger, Nearest, Pairs, Points, Shortlist
+from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.records import Frame, Nearest, Neighbours, Points, Shortlist
+from xpcluster._primitives.shortlists import Shortlists
 from xpcluster._typing import Array, DType
-from xpcluster_cupy.kernels import matrices, neighbours, screening, steps
+from xpcluster_cupy.kernels import listing, matrices, neighbours, pairs, screening, shortlists, sketches
 from xpcluster_cupy.kernels.launching import Launcher
 
 
@@ -20,39 +20,48 @@ class Searches(Launcher):
     # A recheck scans all candidates without the tensor cores, so it is worth a second listed one to avoid.
     close_calls: ClassVar[int] = 2
     shortlist_length: ClassVar[int] = 8
-    # Lists add launches to each round. By arithmetic, not by measurement, they pay from about here.
-    lists_above: ClassVar[int] = 2**24
+    # The screen leaves its result in the lists, so they cost next to nothing to keep.
+    lists_above: ClassVar[int] = 0
 
     def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
-        return neighbours.paired_scores(self, queries, rows, candidates, columns)
+        return pairs.paired_scores(self, queries, rows, candidates, columns)
 
     def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
-        return neighbours.two_nearest(self, queries, rows, candidates, kernel)
+        dtype = candidates.anchors.dtype
+        found = Nearest(*(self.empty(rows.shape, kind) for kind in (self.index, dtype, dtype)))
+        neighbours.two_nearest(self, queries, listing.of_rows(self, rows), candidates, kernel, found)
+        return found
 
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
         return super().sketch_dtype(np.dtype(np.float16), n_operations)
+
+    def sketch(self, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType) -> tuple[Array, ...]:
+        return sketches.of_rows(self, anchors, frame, offsets)
 
     def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
         return screening.screen_error(n_columns)
 
     def screen(self, queries: Points, rows: Array, candidates: Points, count: int) -> Shortlist:
-        return screening.screen(self, queries, rows, candidates, count)
+        found = Shortlist(self.empty((rows.shape[0], count), self.index), self.empty(rows.shape, np.float32))
+        screening.screen(self, queries, listing.of_rows(self, rows), candidates, found)
+        return found
 
-    def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
-        return matrices.row_minima(self, matrix, rows, groups)
+    def search_matrix(self, matrix: Array, groups: Array, near: Neighbours) -> Neighbours:
+        matrices.search_matrix(self, matrix, groups, near)
+        return near
 
-    def merge_footprint(self, n_columns: int) -> int:
-        return 1
+    def search_lists(self, points: Points, lists: Shortlists, near: Neighbours) -> Neighbours:
+        shortlists.search_lists(self, points, lists, near)
+        return near
 
-    def merge_rows(self, matrix: Array, sizes: Array, merges: Pairs, formula: Formula, beta: float) -> Array:
-        return matrices.merge_rows(self, matrix, sizes, merges, formula, beta)
-
-    def record_merges(self, ledger: Ledger, merges: Pairs, time: Array, rule: Rule) -> Ledger:
-        return steps.record_all(self, ledger, merges, time, rule)
-
-    def run_steps(
-        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
-    ) -> tuple[MatrixOrMeans, Ledger]:
-        if isinstance(clusters, Points):  # One program would be too few to search long means.
-            return super().run_steps(step, clusters, ledger, start, stop, rule)
-        return steps.run_steps(self, step, clusters, ledger, start, stop, rule)
+    def search_points(
+        self, points: Points, frame: Frame | None, lists: Shortlists | None, near: Neighbours, kernel: Kernel
+    ) -> Neighbours:
+        doubtful = listing.of_mask(self, near.stale)
+        if frame is not None:
+            lists = lists or Shortlists.empty(self, points)
+            screening.screen(self, points, doubtful, points, Shortlist(lists.index, lists.beyond), frame)
+            doubtful = listing.with_room(self, near.stale.shape[0])
+            shortlists.search_lists(self, points, lists, near, doubtful)
+        neighbours.two_nearest(self, points, doubtful, points, kernel, near)
+        return near

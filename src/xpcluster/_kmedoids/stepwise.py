@@ -83,10 +83,7 @@ class Search:
         width = swap_width(backend, self.n_rows, self.metric, steepest=True, n_clusters=count)
         options: dict[str, Any] = {"width": width, "n_clusters": count, "metric": self.metric}
         starts = (min(start, self.n_rows - width) for start in range(0, self.n_rows, width))
-        found = (
-            _best_swap(backend, self.x, backend.asarray(start, backend.index), served, **options)
-            for start in starts
-        )
+        found = (_best_swap(backend, self.x, start, served, **options) for start in starts)
         _, row, place = min(found, key=lambda swap: float(swap[0][0]))
         moved[int(place[0])] = int(row[0])
         return moved if self._cost(self._serve(moved)) < self._cost(served) else medoids

@@ -6,23 +6,19 @@ from xpcluster._metrics import Metric
 from xpcluster._precomputed import distances_to
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import first_best
-from xpcluster._primitives.control import Rows
+from xpcluster._primitives.control import Count, Rows
+from xpcluster._primitives.medoids import Medoids, Swap, serve
 from xpcluster._primitives.records import Served
 from xpcluster._progress import report
 from xpcluster._typing import Array
 
 
 class _State(NamedTuple):
-    medoids: Array
-    """(r, k) rows."""
-    table: Array
-    """(r * k, n) the distances from each medoid."""
-    served: Served
-    cost: Array
-    start: Array
+    medoids: Medoids
+    next_row: Count
     """The first of the next candidates."""
-    n_idle: Array
-    """Candidates tried since the last swap."""
+    n_tried: Count
+    """Candidates so far. This is the clock of `Medoids.last_swap`."""
 
 
 @staged
@@ -55,35 +51,22 @@ def build(backend: Backend, x: Array, *, n_rows: int, n_clusters: int, metric: M
     return backend.loop(lambda state: state[0][0] < n_clusters, add_medoid, start)[1][None, :]
 
 
-def _serve(backend: Backend, table: Array, n_runs: int) -> Served:
-    """From the (r * k, n) distances of the medoids."""
-    xp = backend.xp
-    table = xp.reshape(table, (n_runs, -1, table.shape[1]))
-    nearest = xp.argmin(table, axis=1)
-    others = xp.where(backend.arange(table.shape[1])[:, None] == nearest[:, None, :], xp.inf, table)
-    return Served(nearest, xp.min(table, axis=1), xp.min(others, axis=1))
-
-
 def best_swap(
     backend: Backend,
     x: Array,
-    start: Array,
+    start: Count,
     served: Served,
     *,
     width: int,
     n_clusters: int,
     metric: Metric | None,
-) -> tuple[Array, Array, Array]:
-    """For each run, the best swap with one of `width` rows from `start` on: its change, row and place."""
-    xp, (n_runs, n_rows) = backend.xp, served.first.shape
+) -> Swap:
+    """For each run, the best swap with one of `width` rows from `start` on."""
     if metric is None and x.ndim == 2:
-        changes = backend.swap_costs(x, start, width, served, n_clusters)
-    else:
-        block = distances_to(backend, x, start + backend.arange(width), n_rows, metric)
-        changes = backend.swap_costs(block, start * 0, width, served, n_clusters)
-    changes = xp.reshape(changes.mT, (n_runs, -1))
-    best = xp.argmin(changes, axis=1)
-    return changes[backend.arange(n_runs), best], start + best // n_clusters, best % n_clusters
+        return backend.best_swap(x, start, width, served, n_clusters)
+    block = distances_to(backend, x, start + backend.arange(width), served.first.shape[1], metric)
+    best = backend.best_swap(block, 0, width, served, n_clusters)
+    return best._replace(row=start + best.row)
 
 
 @staged
@@ -96,51 +79,30 @@ def swap(
     is PAM's steepest descent; with a few it is FasterPAM's eager one.
     """
     xp, (n_runs, n_clusters) = backend.xp, medoids.shape
-    runs = backend.arange(n_runs)
-    # The cost is a function of the medoids and must fall by more than its rounding, so swaps end.
-    worthwhile = 1 - 4 * float(xp.finfo(x.dtype).eps)
 
-    def from_rows(rows: Array) -> Array:
-        return distances_to(backend, x, xp.reshape(rows, (-1,)), n_rows, metric).mT
+    def distances_from(rows: Array) -> Array:
+        return distances_to(backend, x, rows, n_rows, metric).mT
 
     def try_candidates(state: _State) -> _State:
-        report(backend, "Rows tried since the last swap", lambda: state.n_idle, n_rows)
-        start, served = xp.minimum(state.start, n_rows - width), state.served
-        change, row, place = best_swap(
-            backend, x, start, served, width=width, n_clusters=n_clusters, metric=metric
+        start = backend.scalars.minimum(state.next_row, n_rows - width)
+        stop = start + width
+        n_tried = state.n_tried + (stop - state.next_row)
+        best = best_swap(
+            backend, x, start, state.medoids.served, width=width, n_clusters=n_clusters, metric=metric
         )
-        after = xp.where(start + width < n_rows, start + width, 0)
-        state = state._replace(start=after, n_idle=state.n_idle + (start + width - state.start))
+        swapped = backend.make_swap(state.medoids, best, distances_from(best.row), n_tried)
+        return _State(swapped, stop % n_rows, n_tried)
 
-        def check_and_swap(state: _State) -> _State:
-            to_new = from_rows(row)
-            without = xp.where(served.nearest == place[:, None], served.second, served.first)
-            cost = xp.sum(xp.minimum(to_new, without), axis=1, dtype=backend.wide)
-            better = cost < state.cost * worthwhile
-            slots = runs * n_clusters + place
-            to_old = xp.take(state.table, slots, axis=0)
-            table = backend.put(state.table, slots, xp.where(better[:, None], to_new, to_old))
+    def some_untried(state: _State) -> Array:
+        n_idle = state.n_tried - state.medoids.last_swap
+        report(backend, "Rows tried since the last swap", lambda: xp.minimum(n_idle, n_rows), n_rows)
+        return n_idle < n_rows
 
-            def serve_again(rows: Array, by_row: Served) -> Served:
-                fresh = _serve(backend, xp.take(table, rows, axis=1), n_runs)
-                return Served(
-                    *(backend.put_columns(old, rows, new.mT) for old, new in zip(by_row, fresh, strict=True))
-                )
-
-            affected = xp.any(better[:, None] & (xp.minimum(to_new, to_old) <= served.second), axis=0)
-            chosen = better[:, None] & (backend.arange(n_clusters) == place[:, None])
-            return state._replace(
-                medoids=xp.where(chosen, row[:, None], state.medoids),
-                table=table,
-                served=backend.for_rows(affected, serve_again, served, 3 * n_runs * n_clusters),
-                cost=xp.where(better, cost, state.cost),
-                n_idle=xp.where(xp.any(better), 0, state.n_idle),
-            )
-
-        return backend.when(xp.min(change) < 0, check_and_swap, state)
-
-    table = xp.reshape(xp.reshape(from_rows(medoids), (-1,)), (-1, n_rows))
-    served, zero = _serve(backend, table, n_runs), backend.full((), 0, backend.index)
-    state = _State(medoids, table, served, xp.sum(served.first, axis=1, dtype=backend.wide), zero, zero)
-    state = backend.loop(lambda state: state.n_idle < n_rows, try_candidates, state)
-    return state.medoids, state.cost
+    table = backend.contiguous(distances_from(xp.reshape(medoids, (-1,))))
+    served = serve(backend, table, n_runs)
+    cost = xp.sum(served.first, axis=1, dtype=backend.wide)
+    rows = backend.contiguous(xp.astype(medoids, backend.index, copy=True))  # Swaps may overwrite them.
+    first = Medoids(rows, table, served, cost, last_swap=backend.full((), 0, backend.index))
+    # Past the end, steps only try the same candidates again.
+    last = backend.loop_ahead(some_untried, try_candidates, _State(first, 0, 0)).medoids
+    return last.rows, last.cost

@@ -2,6 +2,7 @@
 
 from xpcluster import _gradients as gradients
 from xpcluster._dispatch import running_on
+from xpcluster._linkage.duplicates import equal_rows
 from xpcluster._linkage.merging import merge_all, replay
 from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
 from xpcluster._linkage.spanning import spanning_tree
@@ -117,7 +118,8 @@ def _tree_from_rows(
     if method.formula is None:
         edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), kernel)
     else:
-        edges = merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), method)
+        first_equal, counts = equal_rows(backend, x)
+        edges = merge_all(backend, store.weighted(backend, counts, method.means), counts, method, first_equal)
     merges, heights, sizes, order = order_merges(backend, edges, method.rising)
     heights = _from_squares(backend, heights, metric) if metric.from_squares else heights
     return merges, in_input_units(heights, unit, metric), sizes, edges.first[order], edges.second[order]
@@ -130,6 +132,9 @@ def _tree_from_matrix(
     values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, squared=method.squared)
     if method.formula is None:
         edges = spanning_tree(backend, MatrixStore(values), backend.full(n_rows, 0, x.dtype), SQUARES)
+    elif metric is not None and method.same_for_copies:
+        first_equal, counts = equal_rows(backend, x)
+        edges = merge_all(backend, MatrixStore(values), counts, method, first_equal)
     else:
         edges = merge_all(backend, MatrixStore(values), backend.full(n_rows, 1, x.dtype), method)
     merges, heights, sizes, order = order_merges(backend, edges, method.rising)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from xpcluster._linkage.methods import Method
-from xpcluster._linkage.stores import Edges, MeansStore, Store
+from xpcluster._linkage.stores import Edges, Store
 from xpcluster._primitives import Backend
+from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
@@ -15,7 +16,6 @@ from xpcluster._typing import Array
 # of the clusters before rounds are tried again, which keeps the total quadratic.
 _SEARCHES_PER_MERGE = 24
 _STEP_SHARE = 8
-_FEWEST_SLOTS = 128
 # A backend may run this many steps with no pause for progress or Ctrl-C.
 _STEPS_AT_ONCE = 256
 
@@ -23,11 +23,11 @@ _STEPS_AT_ONCE = 256
 class Forest(NamedTuple):
     store: Store
     ledger: Ledger
-    n_live: Array
+    n_live: Count
 
 
 def merge_closest(
-    backend: Backend, clusters: MatrixOrMeans, ledger: Ledger, time: Array, rule: Rule
+    backend: Backend, clusters: MatrixOrMeans, ledger: Ledger, time: Count, rule: Rule
 ) -> tuple[MatrixOrMeans, Ledger]:
     """One `Step`. Backends compile this source."""
     merges, ledger = backend.closest(clusters, ledger)
@@ -42,52 +42,33 @@ class _Driver(NamedTuple):
     n_rows: int
 
     def search_stale(self, forest: Forest) -> Forest:
-        backend, (store, ledger, _) = self.backend, forest
-
-        def search(rows: Array, near: Neighbours) -> Neighbours:
-            return backend.set_neighbours(near, rows, *store.nearest(backend, rows, ledger.groups))
-
-        near = ledger.near
-        if isinstance(store, MeansStore) and store.lists is not None:
-
-            def recall(rows: Array, near: Neighbours) -> Neighbours:
-                index, distance = store.recall(backend, rows, ledger.groups)
-                near = backend.set_neighbours(near, rows, index, distance)
-                return near._replace(stale=backend.put(near.stale, rows, index == rows))
-
-            near = backend.for_rows(
-                near.stale & store.lists.known, recall, near, store.search_footprint(backend)
-            )
-        near = backend.for_rows(near.stale, search, near, store.search_footprint(backend))
+        store, ledger, _ = forest
+        near = store.recall(self.backend, ledger.groups, ledger.near)
+        near = store.search(self.backend, ledger.groups, near)
         return forest._replace(ledger=ledger._replace(near=near))
 
-    def round(self, forest: Forest) -> Forest:
-        """Merge every pair of reciprocal nearest neighbours."""
-        backend, rule, (store, ledger, n_live) = self.backend, self.method.rule, self.search_stale(forest)
-        index, time = ledger.near.index, self.n_rows - n_live
-        paired = (index[index] == ledger.groups) & (index != ledger.groups)
-        leading, lost_neighbour = paired & (ledger.groups < index), paired[index]
+    def round(self, credit: Count, forest: Forest) -> tuple[Count, Forest]:
+        """Merge every pair of reciprocal nearest neighbours, and charge for the searches that follow."""
+        backend, scalars = self.backend, self.backend.scalars
+        store, ledger, n_live = self.search_stale(forest)
+        store, (ledger, n_merged, n_stale) = store.merge_round(
+            backend, ledger, self.n_rows - n_live, self.method.rule
+        )
+        n_live = n_live - n_merged
+        credit = scalars.minimum(credit + _SEARCHES_PER_MERGE * n_merged - n_stale, 2 * n_live)
+        # Scores that rounding made asymmetric can form a cycle with no reciprocal pair.
+        return scalars.where(n_merged > 0, credit, -1), Forest(store, ledger, n_live)
 
-        def merge(keep: Array, state: tuple[Store, Ledger]) -> tuple[Store, Ledger]:
-            store, ledger = state
-            merges = Pairs(keep, ledger.near.index[keep], ledger.near.distance[keep])
-            store = store.merge(backend, merges, ledger.sizes, rule)
-            return store, backend.record_merges(ledger, merges, time, rule)
-
-        store, ledger = backend.for_rows(leading, merge, (store, ledger), store.merge_footprint(backend))
-        near = ledger.near._replace(stale=lost_neighbour & (ledger.groups >= 0))
-        return Forest(store, ledger._replace(near=near), n_live - backend.xp.count_nonzero(leading))
-
-    def going(self, forest: Forest, n_left: Array | int) -> Array:
+    def going(self, forest: Forest, n_left: Count) -> Array:
         report(self.backend, "Merging", lambda: self.n_rows - forest.n_live, self.n_rows - 1)
         return forest.n_live > n_left
 
-    def steps(self, forest: Forest, n_left: Array | int) -> Forest:
+    def steps(self, forest: Forest, n_left: Count) -> Forest:
         """Merge one closest pair at a time."""
         backend, rule = self.backend, self.method.rule
 
         def some_steps(forest: Forest) -> Forest:
-            store, n_live = forest.store, backend.xp.maximum(forest.n_live - _STEPS_AT_ONCE, n_left)
+            store, n_live = forest.store, backend.scalars.maximum(forest.n_live - _STEPS_AT_ONCE, n_left)
             times = self.n_rows - forest.n_live, self.n_rows - n_live
             clusters, ledger = backend.run_steps(merge_closest, store.clusters, forest.ledger, *times, rule)
             return Forest(store._replace(clusters=clusters), ledger, n_live)
@@ -96,26 +77,19 @@ class _Driver(NamedTuple):
         return forest._replace(store=forest.store.after_steps(backend))
 
     def merge_until(self, forest: Forest, n_left: int) -> Forest:
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
         if not self.method.in_rounds:
             return self.steps(self.search_stale(forest), n_left)
 
-        def round_on_credit(state: tuple[Array, Forest]) -> tuple[Array, Forest]:
-            credit, before = state
-            after = self.round(before)
-            n_merged = before.n_live - after.n_live
-            credit = credit + _SEARCHES_PER_MERGE * n_merged - xp.count_nonzero(after.ledger.near.stale)
-            # Scores that rounding made asymmetric can form a cycle with no reciprocal pair.
-            return xp.where(n_merged > 0, xp.minimum(credit, 2 * after.n_live), -1), after
-
-        def rounds_pay(state: tuple[Array, Forest]) -> Array:
+        def rounds_pay(state: tuple[Count, Forest]) -> Array:
             return (state[0] >= 0) & self.going(state[1], n_left)
 
         def share_of_steps(forest: Forest) -> Forest:
-            return self.steps(forest, xp.maximum(forest.n_live - forest.n_live // _STEP_SHARE - 1, n_left))
+            n_steps = forest.n_live // _STEP_SHARE + 1
+            return self.steps(forest, backend.scalars.maximum(forest.n_live - n_steps, n_left))
 
         def rounds_then_steps(forest: Forest) -> Forest:
-            forest = backend.loop(rounds_pay, round_on_credit, (forest.n_live, forest))[1]
+            forest = backend.loop(rounds_pay, lambda state: self.round(*state), (forest.n_live, forest))[1]
             return backend.when(forest.n_live > n_left, share_of_steps, forest)
 
         return backend.loop(lambda forest: forest.n_live > n_left, rounds_then_steps, forest)
@@ -123,34 +97,41 @@ class _Driver(NamedTuple):
 
 def _shrink(backend: Backend, forest: Forest, kept: Array) -> Forest:
     """Drop the dead slots."""
-    xp, (store, (near, sizes, groups, height, time), n_live) = backend.xp, forest
+    xp = backend.xp
+    near, sizes, groups, height, time = forest.ledger
     renumbered = xp.cumulative_sum(xp.astype(groups >= 0, backend.index)) - 1
     near = Neighbours(renumbered[near.index[kept]], near.distance[kept], near.stale[kept])
     ledger = Ledger(near, sizes[kept], backend.arange(kept.shape[0]), height[kept], time[kept])
-    return Forest(store.shrink(backend, kept, renumbered), ledger, n_live)
+    return Forest(forest.store.shrink(backend, kept, renumbered), ledger, forest.n_live)
 
 
-def merge_all(backend: Backend, store: Store, sizes: Array, method: Method) -> Edges:
+def merge_all(
+    backend: Backend, store: Store, sizes: Array, method: Method, joined: Array | None = None
+) -> Edges:
     """Merge clusters of these `sizes` into one. The store is used up.
 
-    Slots of size 0, after the others, are padding. Their edges mean nothing.
+    Slots of size 0 have already `joined` a lower one, at height 0. Without `joined` they are padding, which
+    comes after the others and whose edges mean nothing.
     """
     xp, n_slots, live = backend.xp, sizes.shape[0], sizes > 0
+    index = backend.arange(n_slots) if joined is None else joined
     ledger = Ledger(
-        near=Neighbours(backend.arange(n_slots), xp.where(live, xp.zeros_like(sizes), xp.inf), sizes > 0),
+        near=Neighbours(index, xp.where(live, xp.zeros_like(sizes), xp.inf), sizes > 0),
         sizes=sizes,
         groups=xp.where(live, backend.arange(n_slots), -1),
         height=xp.zeros_like(sizes),
         time=backend.full(n_slots, 0, backend.index),
     )
-    forest = Forest(store, ledger, xp.sum(xp.astype(live, backend.index)))
+    forest = Forest(store, ledger, backend.count(live))
     driver, rows, records = _Driver(backend, method, n_slots), backend.arange(n_slots), []
 
     def record(dead: Array) -> None:
         near, _, _, height, time = forest.ledger
         records.append(Edges(rows[near.index[dead]], rows[dead], height[dead], time[dead]))
 
-    while backend.dynamic_shapes and rows.shape[0] > _FEWEST_SLOTS:
+    # As with screening, a small budget sends small input down the route of large input.
+    fewest_slots = min(backend.fewest_slots, max(backend.budget // 2**12, Backend.fewest_slots))
+    while backend.dynamic_shapes and rows.shape[0] > fewest_slots:
         forest = driver.merge_until(forest, rows.shape[0] // 2)
         record(xp.nonzero(forest.ledger.groups < 0)[0])
         kept = xp.nonzero(forest.ledger.groups >= 0)[0]

@@ -24,6 +24,8 @@ class Method:
         another, and the order of merges does not change a distance.
     rising
         Heights never fall toward the root.
+    same_for_copies
+        A cluster of equal rows is as far from all others as one of those rows is.
     means, from_means
         How it merges means, and the metrics for which those give its distances with no matrix.
     """
@@ -33,6 +35,7 @@ class Method:
     squared: bool = False
     in_rounds: bool = True
     rising: bool = True
+    same_for_copies: bool = True
     means: Means | None = None
     from_means: tuple[str, ...] = ()
     beta: float = 0.0
@@ -57,7 +60,8 @@ def _of_centers(name: str, formula: Formula, share: Formula) -> Method:
 
 
 _WEIGHTED = Method("weighted", formulas.weighted)
-_WARD = Method("ward", formulas.ward, squared=True, means=_WARD_MEANS, from_means=("euclidean",))
+_WARD_D = Method("ward.D", formulas.ward, same_for_copies=False, means=_WARD_MEANS, from_means=_OF_SQUARES)
+_WARD = replace(_WARD_D, name="ward", squared=True, from_means=("euclidean",))
 
 METHODS = {
     "single": Method("single", None),
@@ -67,10 +71,10 @@ METHODS = {
     "mcquitty": _WEIGHTED,
     "ward": _WARD,
     "ward.D2": _WARD,
-    "ward.D": Method("ward.D", formulas.ward, means=_WARD_MEANS, from_means=_OF_SQUARES),
+    "ward.D": _WARD_D,
     "centroid": _of_centers("centroid", formulas.centroid, formulas.share_by_size),
     "median": _of_centers("median", formulas.median, formulas.one_half),
-    "flexible": Method("flexible", formulas.flexible, in_rounds=False),
+    "flexible": Method("flexible", formulas.flexible, in_rounds=False, same_for_copies=False),
 }
 
 

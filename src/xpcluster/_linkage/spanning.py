@@ -1,15 +1,13 @@
 """The spanning-tree driver for single linkage: Borůvka's algorithm, in O(n) memory beyond the store."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from xpcluster._linkage.stores import Edges, MeansStore, Store
+from xpcluster._linkage.stores import Edges, Store
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.records import Neighbours
 from xpcluster._progress import report
 from xpcluster._typing import Array
-
-_Found = tuple[Array, Array]
 
 
 class _State(NamedTuple):
@@ -35,22 +33,17 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
         def outgoing(neighbour: Array, distance: Array) -> Array:
             return xp.where(component[neighbour] == component, xp.inf, distance)
 
-        def update(found: _Found, find: Callable[[Array], _Found], allowed: Array | bool) -> _Found:
-            def block(stale: Array, found: _Found) -> _Found:
-                neighbour, distance = find(stale)
-                return backend.put(found[0], stale, neighbour), backend.put(found[1], stale, distance)
-
+        def worth_a_search(neighbour: Array, distance: Array) -> Neighbours:
             # A stale row cannot matter while its component knows an edge no longer than the row's bound.
-            known = outgoing(*found)
-            promising = found[1] < known[backend.lowest_in_group(known, component)]
-            return backend.for_rows(promising & allowed, block, found, store.search_footprint(backend))
+            known = outgoing(neighbour, distance)
+            shortest = known[backend.lowest_in_group(known, component)]
+            return Neighbours(neighbour, distance, stale=distance < shortest)
 
-        found = state.neighbour, state.distance
-        if isinstance(store, MeansStore) and store.lists is not None:
-            found = update(found, lambda stale: store.recall(backend, stale, component), store.lists.known)
-        neighbour, distance = update(
-            found, lambda stale: store.nearest(backend, stale, component, kernel), True
-        )
+        near = worth_a_search(state.neighbour, state.distance)
+        if store.keeps_lists:
+            near = store.recall(backend, component, near)
+            near = worth_a_search(near.index, near.distance)
+        neighbour, distance, _ = store.search(backend, component, near, kernel)
         best = backend.lowest_in_group(outgoing(neighbour, distance), component)
         # Tied edges can close a cycle of any length. Its lowest member is the one that drops its edge.
         joined = backend.cycle_roots(xp.where(component == rows, component[neighbour[best]], component))

@@ -6,11 +6,12 @@ Clusters sit in slots. `groups` numbers the live slots and holds -1 for the dead
 import math
 from typing import NamedTuple, Self
 
-from xpcluster._linkage.shortlists import Shortlists
 from xpcluster._primitives import Backend, search
-from xpcluster._primitives.formulas import SQUARES, Kernel, Rule
-from xpcluster._primitives.records import Pairs, Points
-from xpcluster._primitives.search import Frame
+from xpcluster._primitives.control import Count
+from xpcluster._primitives.formulas import SQUARES, Kernel, Means, Rule
+from xpcluster._primitives.records import Frame, Ledger, Neighbours, Points
+from xpcluster._primitives.rounds import Round
+from xpcluster._primitives.shortlists import Shortlists
 from xpcluster._typing import Array
 
 
@@ -19,20 +20,24 @@ class MatrixStore(NamedTuple):
 
     clusters: Array
 
-    def nearest(
-        self, backend: Backend, rows: Array, groups: Array, kernel: Kernel = SQUARES
-    ) -> tuple[Array, Array]:
-        """The nearest live slot of another group to each of `rows`, and its distance."""
-        return backend.row_minima(self.clusters, rows, groups)
+    @property
+    def keeps_lists(self) -> bool:
+        return False
 
-    def search_footprint(self, backend: Backend) -> int:
-        return 8
+    def recall(self, backend: Backend, groups: Array, near: Neighbours) -> Neighbours:
+        """`search`, as far as earlier searches have the answer. The other rows stay stale."""
+        return near
 
-    def merge_footprint(self, backend: Backend) -> int:
-        return backend.merge_footprint(self.clusters.shape[0])
+    def search(
+        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+    ) -> Neighbours:
+        """Give each stale row the nearest live slot of another group."""
+        return backend.search_matrix(self.clusters, groups, near)
 
-    def merge(self, backend: Backend, merges: Pairs, sizes: Array, rule: Rule) -> Self:
-        return self._replace(clusters=backend.merge_clusters(self.clusters, sizes, merges, rule))
+    def merge_round(self, backend: Backend, ledger: Ledger, time: Count, rule: Rule) -> tuple[Self, Round]:
+        """Merge every pair of reciprocal nearest neighbours."""
+        matrix, outcome = backend.matrix_round(self.clusters, ledger, time, rule)
+        return self._replace(clusters=matrix), outcome
 
     def after_steps(self, backend: Backend) -> Self:
         return self
@@ -55,56 +60,42 @@ class MeansStore(NamedTuple):
             points = points._replace(ranks=backend.spatial_ranks(points.anchors))
         if kernel == SQUARES and points.ranks is None:
             points, frame = search.sketched(backend, points, x.shape[0])
-        points = points._replace(offsets=backend.xp.zeros_like(x) if mergeable else None)
+        offsets = backend.full(x.shape, 0, x.dtype) if mergeable else None
+        points = points._replace(offsets=offsets)
         keeps_lists = frame is not None and _lists_pay(backend, points)
         return cls(points, frame, Shortlists.empty(backend, points) if keeps_lists else None)
 
-    def recall(self, backend: Backend, rows: Array, groups: Array) -> tuple[Array, Array]:
-        """`nearest`, from the lists alone. A row that they leave in doubt gets itself and a lower bound."""
-        assert self.lists is not None
-        xp, points, listed = backend.xp, self.clusters._replace(groups=groups), self.lists.of(backend, rows)
-        index, score, _ = search.best_listed(backend, points, rows, points, listed)
-        return xp.where(score < listed.beyond, index, rows), xp.minimum(score, listed.beyond)
+    def weighted(self, backend: Backend, sizes: Array, means: Means | None) -> Self:
+        """With each point standing for this many equal rows."""
+        assert means is not None
+        damping = means.damping(backend.xp, backend.xp.maximum(sizes, 1.0), 0.0)
+        return self._replace(clusters=self.clusters._replace(damping=damping))
 
-    def nearest(
-        self, backend: Backend, rows: Array, groups: Array, kernel: Kernel = SQUARES
-    ) -> tuple[Array, Array]:
+    @property
+    def keeps_lists(self) -> bool:
+        return self.lists is not None
+
+    def recall(self, backend: Backend, groups: Array, near: Neighbours) -> Neighbours:
+        if self.lists is None:
+            return near
+        return backend.search_lists(self.clusters._replace(groups=groups), self.lists, near)
+
+    def search(
+        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+    ) -> Neighbours:
         points = self.clusters._replace(groups=groups)
-        if self.lists is None or self.frame is None:
-            return search.nearest(backend, points, rows, points, self.frame, kernel)[:2]
-        listed = search.shortlist(backend, points, rows, points, self.frame, backend.shortlist_length)
-        self.lists.record(backend, rows, listed)
-        return search.settle(backend, points, rows, points, listed)[:2]
+        return backend.search_points(points, self.frame, self.lists, near, kernel)
 
-    def search_footprint(self, backend: Backend) -> int:
-        return 8 * backend.shortlist_length
-
-    def merge_footprint(self, backend: Backend) -> int:
-        return 10 * (self.clusters.anchors.shape[1] + 2 * backend.shortlist_length)
-
-    def merge(self, backend: Backend, merges: Pairs, sizes: Array, rule: Rule) -> Self:
-        points = backend.merge_clusters(self.clusters, sizes, merges, rule)
-        if self.frame is not None:
-            anchors, offsets = (
-                backend.xp.take(part, merges.keep, axis=0) for part in (points.anchors, points.offsets)
-            )
-            sketch, norms = search.make_sketch(backend, anchors, offsets, self.frame, points.sketch.dtype)
-            points = points._replace(
-                sketch=backend.put(points.sketch, merges.keep, sketch),
-                norms=backend.put(points.norms, merges.keep, norms),
-            )
-        if self.lists is not None:
-            self.lists.merge(backend, points, merges)
-        return self._replace(clusters=points)
+    def merge_round(self, backend: Backend, ledger: Ledger, time: Count, rule: Rule) -> tuple[Self, Round]:
+        points, outcome = backend.means_round(self.clusters, self.frame, self.lists, ledger, time, rule)
+        return self._replace(clusters=points), outcome
 
     def after_steps(self, backend: Backend) -> Self:
         """Steps keep up neither sketches nor lists."""
         points = self.clusters
         if self.frame is None or points.sketch is None:
             return self
-        sketch, norms = search.make_sketch(
-            backend, points.anchors, points.offsets, self.frame, points.sketch.dtype
-        )
+        sketch, norms = backend.sketch(points.anchors, points.offsets, self.frame, points.sketch.dtype)
         lists = None if self.lists is None else Shortlists.empty(backend, points)
         return self._replace(clusters=points._replace(sketch=sketch, norms=norms), lists=lists)
 

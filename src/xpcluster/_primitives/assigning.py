@@ -6,8 +6,8 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Points
-from xpcluster._primitives.search import Frame, make_sketch, nearest, plain_points, rounding, sketched
+from xpcluster._primitives.records import Frame, Points
+from xpcluster._primitives.search import nearest, plain_points, rounding, sketched
 from xpcluster._typing import Array
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def bounded_nearest(
         bounds = Bounds(points, new_frame, centers, zeros, points.spread, points.spread)
     points, frame = bounds.points, bounds.frame
     assert points.sketch is not None
-    sketch, norms = make_sketch(backend, centers, None, frame, points.sketch.dtype)
+    sketch, norms = backend.sketch(centers, None, frame, points.sketch.dtype)
     targets = plain_points(backend, centers, backend.full(n_centers, 1, backend.index))
     targets = targets._replace(sketch=sketch, norms=norms)
 

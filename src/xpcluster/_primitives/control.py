@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
@@ -15,7 +16,12 @@ from xpcluster._typing import Array, ArrayLike, DType, Namespace
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Rows: TypeAlias = Any  # A slice, or what a compiling backend uses for one.
+Count: TypeAlias = Any  # A Python int, or a 0-d array inside a compiled step.
 BlockFunction = Callable[[Rows], tuple[Array, ...]]
+
+_PYTHON_SCALARS = types.SimpleNamespace(
+    minimum=min, maximum=max, where=lambda condition, chosen, other: chosen if condition else other
+)
 
 # Reading the free memory costs more than a job this small takes to run.
 _ALWAYS_FITS = 16 * 2**20
@@ -132,6 +138,15 @@ class Control:
             return float(scalar)
         return bool(scalar) if scalar.dtype == self.xp.bool else int(scalar)
 
+    def count(self, mask: Array) -> Count:
+        """How many entries are true. Counts steer loops, so they stay wherever `loop` runs."""
+        return self.read(self.xp.count_nonzero(mask))
+
+    @property
+    def scalars(self) -> Namespace:
+        """``minimum``, ``maximum`` and ``where`` for counts."""
+        return _PYTHON_SCALARS
+
     def is_traced(self, array: Array) -> bool:
         """Whether a transform such as ``jax.jit`` is following this array, so its values are unknown."""
         return False
@@ -205,6 +220,12 @@ class Control:
             state = step(state)
         return state
 
+    def loop_ahead(
+        self, going: Callable[[State], Array], step: Callable[[State], State], state: State
+    ) -> State:
+        """`loop`, for a `step` that does no harm past the end. So a backend may queue many between checks."""
+        return self.loop(going, step, state)
+
     def repeat(
         self, count: int, step: Callable[[Array, State], State], state: State, recompute: bool = False
     ) -> State:
@@ -230,11 +251,17 @@ class Control:
         return max(min(int(self.budget // row_bytes), max(int(self.cache_bytes // row_bytes), wanted)), 1)
 
     def for_rows(
-        self, mask: Array, step: Callable[[Array, State], State], state: State, row_size: float
+        self,
+        mask: Array,
+        step: Callable[[Array, State], State],
+        state: State,
+        row_size: float,
+        row_work: float = 1,
     ) -> State:
         """Apply ``step(rows, state)`` to blocks of the rising row numbers where `mask` is true.
 
-        A backend with fixed shapes fills the last block by repeating its last row.
+        A backend with fixed shapes fills the last block by repeating its last row. It keeps blocks
+        short if each row takes much `row_work`, in multiply-adds of a matrix product.
         """
         rows = self.xp.nonzero(mask)[0]
         for block in blocks(rows.shape[0], self.block_rows(row_size, rows.shape[0])):

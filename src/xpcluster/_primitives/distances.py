@@ -6,7 +6,7 @@ from typing import ClassVar
 from xpcluster._primitives import pairs, search
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel, cluster_score
-from xpcluster._primitives.records import Nearest, Points, Shortlist
+from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
 from xpcluster._primitives.reductions import Reductions
 from xpcluster._typing import Array, DType
 
@@ -45,7 +45,7 @@ class Distances(Reductions):
         def block(rows: Rows) -> tuple[Array]:
             return (self.reduce_gaps(x[rows, ...][:, None, :], others[None, :, :], kernel, unit),)
 
-        distances = self.map_rows(block, x.shape[0], 3 * math.prod(others.shape), 16)[0]
+        distances = self.map_rows(block, x.shape[0], self.difference_footprint(others), 16)[0]
         # A library's pow may round one value differently at another place in an array.
         return (
             self.xp.maximum(distances, distances.mT) if y is None and kernel.p and kernel.guide else distances
@@ -83,7 +83,11 @@ class Distances(Reductions):
                 self._scores(search.select(self, queries, rows[part], True), candidates, kernel)
             )
 
-        return Nearest(*self.map_rows(block, rows.shape[0], 3 * math.prod(candidates.anchors.shape)))
+        return Nearest(*self.map_rows(block, rows.shape[0], self.difference_footprint(candidates.anchors)))
+
+    def difference_footprint(self, candidates: Array) -> int:
+        """Temporary numbers for the distances from one row to the (m, d) `candidates`."""
+        return 3 * math.prod(candidates.shape)
 
     def spatial_ranks(self, x: Array) -> Array | None:
         """`Points.ranks`, with which `two_nearest` may skip far candidates for `SQUARES`; or None."""
@@ -92,6 +96,20 @@ class Distances(Reductions):
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
         """The float type in which to `screen` a search of this size; None to do without."""
         return dtype if n_operations > min(2**18, self.budget) else None
+
+    def sketch(self, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType) -> tuple[Array, ...]:
+        """The sketch of some points, and its squared lengths. A backend may add columns of zeros."""
+        xp, reach = self.xp, 2 * search.SKETCH_REACH
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            centered = anchors[rows, ...] - frame.origin
+            centered = centered if offsets is None else centered + offsets[rows, ...]
+            # Clipping to a box around the data only brings a far point closer, so lower bounds hold.
+            sketch = xp.astype(xp.minimum(xp.maximum(centered * frame.factor, -reach), reach), dtype)
+            exact = xp.astype(sketch, xp.result_type(dtype, xp.float32), copy=False)
+            return sketch, xp.sum(exact * exact, axis=1)
+
+        return self.map_rows(block, anchors.shape[0], 4 * anchors.shape[1])
 
     def screen_error(self, dtype: DType, n_columns: int) -> tuple[float, float]:
         """(a, r) such that ``|p - q|^2 >= (screened - a * (|p|^2 + |q|^2)) * (1 - r)``.

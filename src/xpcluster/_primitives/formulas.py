@@ -117,6 +117,22 @@ def cluster_score(xp: Namespace, distance: Array, spreads: Array, dampings: Arra
     return (distance + spreads) / dampings
 
 
+def splinter_lean(xp: Namespace, to_left: Array, n_left: Array, total: Array, n_others: Array) -> Array:
+    """How much farther a row is, on average, from the rows that left its group than from the others."""
+    return to_left / n_left - (total - to_left) / n_others
+
+
+# The steps that make a screen's scores safe; see `search.shortlist`.
+
+
+def lowered_spread(xp: Namespace, spread: Array, norm: Array, absolute: Array, lost: Array) -> Array:
+    return spread - (absolute * (norm + spread) + lost)
+
+
+def bound_in_row_units(xp: Namespace, bound: Array, factor: Array, margin: Array) -> Array:
+    return xp.maximum(bound, 0.0) / factor / factor * margin
+
+
 # Lance-Williams: the distance from a cluster of size n to the union of clusters a and b, given its
 # distances to each (da, db), theirs to each other (dab) and their sizes (na, nb).
 

@@ -1,7 +1,7 @@
 """Primitives that read or update a matrix of distances."""
 
 from xpcluster._primitives import pairs
-from xpcluster._primitives.control import Control, Rows
+from xpcluster._primitives.control import Control, Count, Rows
 from xpcluster._primitives.formulas import Formula
 from xpcluster._primitives.records import Pairs, Served
 from xpcluster._typing import Array
@@ -35,6 +35,11 @@ class Matrices(Control):
             return (values * values if squared else values,)
 
         return self.map_rows(block, n_rows, 8 * n_rows)[0]
+
+    def matrix_rows(self, matrix: Array, rows: Array) -> Array:
+        """A copy of these `rows`, in which the diagonal and any negative entry are 0."""
+        values = self.xp.maximum(self.xp.take(matrix, rows, axis=0), 0.0)
+        return self.xp.where(rows[:, None] == self.arange(matrix.shape[1]), 0.0, values)
 
     def row_minima(self, matrix: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
         """The column and value of the smallest entry in each of `rows`, the lowest column on a tie.
@@ -96,7 +101,7 @@ class Matrices(Control):
         totals, farthest = self.map_rows(block, groups.shape[0], 3 * groups.shape[0])
         return totals, farthest
 
-    def swap_costs(self, matrix: Array, start: Array, width: int, served: Served, n_medoids: int) -> Array:
+    def swap_costs(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Array:
         """The change in total distance if a candidate replaced a medoid, as wide (r, n_medoids, width).
 
         The distances to the candidates are the `width` columns of `matrix` from `start` on. This is

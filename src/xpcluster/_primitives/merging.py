@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
+from xpcluster._primitives.control import Count
 from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.matrices import Matrices
@@ -11,7 +12,7 @@ from xpcluster._typing import Array
 
 MatrixOrMeans: TypeAlias = Any  # Means are Points with offsets.
 
-Step = Callable[[Any, MatrixOrMeans, Ledger, Array, Rule], tuple[MatrixOrMeans, Ledger]]
+Step = Callable[[Any, MatrixOrMeans, Ledger, Count, Rule], tuple[MatrixOrMeans, Ledger]]
 """``step(backend, clusters, ledger, time, rule)``. It only passes its arguments among `closest`,
 `merge_clusters`, `record_merges` and `offer_neighbour`, so a backend can compile it over its own kernels.
 """
@@ -22,13 +23,15 @@ class Merging(Matrices, Distances):
 
     columns_for_means: ClassVar[int] = 0
     """Up to this many columns, steps are faster on means than on a matrix."""
+    fewest_slots: ClassVar[int] = 128
+    """From this many slots down, dropping the dead ones costs more than it saves."""
 
     def run_steps(
-        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Array, stop: Array, rule: Rule
+        self, step: Step, clusters: MatrixOrMeans, ledger: Ledger, start: Count, stop: Count, rule: Rule
     ) -> tuple[MatrixOrMeans, Ledger]:
         """Apply `step` at each time from `start` up to `stop`."""
 
-        def advance(state: tuple[Array, MatrixOrMeans, Ledger]) -> tuple[Array, MatrixOrMeans, Ledger]:
+        def advance(state: tuple[Count, MatrixOrMeans, Ledger]) -> tuple[Count, MatrixOrMeans, Ledger]:
             return state[0] + 1, *step(self, state[1], state[2], state[0], rule)
 
         return self.loop(lambda state: state[0] < stop, advance, (start, clusters, ledger))[1:]
@@ -90,7 +93,7 @@ class Merging(Matrices, Distances):
             damping=self.put(points.damping, keep, means.damping(xp, na, nb)),
         )
 
-    def record_merges(self, ledger: Ledger, merges: Pairs, time: Array, rule: Rule) -> Ledger:
+    def record_merges(self, ledger: Ledger, merges: Pairs, time: Count, rule: Rule) -> Ledger:
         """Add up the sizes, and leave the record of each merge in its slot `gone`, which dies."""
         xp, put, (keep, gone, heights) = self.xp, self.put, merges
         near, sizes, groups, height, times = ledger

@@ -22,11 +22,18 @@ class Points(NamedTuple):
     offsets: Array | None = None
     """(m, d) from the anchor to the point. Kept apart, so a mean far from 0 loses no digits."""
     sketch: Array | None = None
-    """(m, d) centered, rescaled and in low precision: for screening only."""
+    """Rows from `Backend.sketch`: centered, rescaled and in low precision, for screening only."""
     norms: Array | None = None
     """(m,) squared lengths of the sketch."""
     ranks: Array | None = None
     """(m,) places in a spatial index, for a backend that keeps one."""
+
+
+class Frame(NamedTuple):
+    """A sketch is ``(point - origin) * factor``."""
+
+    origin: Array
+    factor: Array
 
 
 class Nearest(NamedTuple):

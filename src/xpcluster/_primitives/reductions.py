@@ -1,6 +1,7 @@
 """Primitives that reduce, sort or rescale plain arrays."""
 
 import math
+from typing import Any
 
 from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Control, Rows
@@ -81,14 +82,21 @@ class Reductions(Control):
 
         return self.map_rows(block, x.shape[0], 2 * sum(axes.shape), 2 * axes.shape[0])
 
-    def segment_sum(self, values: Array, ids: Array, n_segments: int) -> Array:
-        """Add rows by id, (n, b) -> wide (n_segments, b), repeatably. Unused ids give zeros."""
+    def segment_sum(self, values: Array, ids: Array, n_segments: int, memory: Any = None) -> Array:
+        """Add rows by id, (n, b) -> wide (n_segments, b), repeatably. Unused ids give zeros.
+
+        `memory` is the `segment_memory` of the same ids.
+        """
         xp, segments = self.xp, self.arange(n_segments)[:, None]
 
         def block(rows: Rows) -> tuple[Array]:
             return (xp.astype(ids[rows] == segments, self.wide) @ xp.astype(values[rows, ...], self.wide),)
 
         return self.sum_rows(block, ids.shape[0], 2 * n_segments + values.shape[1])[0]
+
+    def segment_memory(self, ids: Array, n_segments: int) -> Any:
+        """Whatever lets the backend skip work in many `segment_sum` with these ids."""
+        return None
 
     def lowest(self, values: Array, count: int) -> Array:
         """The positions of the `count` lowest values along the last axis, from the lowest up."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from xpcluster._primitives.control import Rows
-from xpcluster._primitives.formulas import SQUARES, Kernel
-from xpcluster._primitives.records import Nearest, Points, Shortlist
+from xpcluster._primitives.formulas import SQUARES, Kernel, bound_in_row_units, lowered_spread
+from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
 from xpcluster._typing import Array, DType
 
 if TYPE_CHECKING:
@@ -16,12 +15,16 @@ if TYPE_CHECKING:
 # Sketches reach this far from 0: high in float16's range, so small coordinates keep their digits.
 SKETCH_REACH = 2.0**12
 
+# A term of a distance from differences takes about as long as this many in a matrix product.
+_DIFFERENCE_WORK = 8
 
-class Frame(NamedTuple):
-    """A sketch is ``(point - origin) * factor``."""
 
-    origin: Array
-    factor: Array
+class Slack(NamedTuple):
+    """What a screen may have lost, as the arguments of `lowered_spread` and `bound_in_row_units`."""
+
+    absolute: float
+    lost: float
+    margin: float
 
 
 def rounding(backend: Distances, dtype: DType, n_columns: int) -> float:
@@ -56,29 +59,10 @@ def sketched(backend: Distances, points: Points, n_candidates: int) -> tuple[Poi
     # A median: one outlier would drag a mean away from the data, and widen every error bound.
     sample = xp.sort(x[:: max(x.shape[0] // 127, 1), :], axis=0)
     origin = sample[sample.shape[0] // 2, :]
-    reach = xp.max(xp.maximum(xp.max(x, axis=0) - origin, origin - xp.min(x, axis=0)))
+    reach = xp.max(xp.abs(backend.column_range(x) - origin))
     frame = Frame(origin, SKETCH_REACH / xp.maximum(reach, math.sqrt(xp.finfo(x.dtype).smallest_normal)))
-    sketch, norms = make_sketch(backend, x, None, frame, dtype)
+    sketch, norms = backend.sketch(x, None, frame, dtype)
     return points._replace(sketch=sketch, norms=norms), frame
-
-
-def make_sketch(
-    backend: Distances, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType
-) -> tuple[Array, ...]:
-    """The sketch of some points, and its squared lengths."""
-    xp = backend.xp
-
-    def block(rows: Rows) -> tuple[Array, Array]:
-        centered = anchors[rows, ...] - frame.origin
-        centered = centered if offsets is None else centered + offsets[rows, ...]
-        # Clipping to a box around the data only brings a far point closer, so lower bounds hold.
-        sketch = xp.astype(
-            xp.minimum(xp.maximum(centered * frame.factor, -2 * SKETCH_REACH), 2 * SKETCH_REACH), dtype
-        )
-        exact = xp.astype(sketch, xp.result_type(dtype, xp.float32), copy=False)
-        return sketch, xp.sum(exact * exact, axis=1)
-
-    return backend.map_rows(block, anchors.shape[0], 4 * anchors.shape[1])
 
 
 def nearest(
@@ -96,27 +80,32 @@ def nearest(
     return settle(backend, queries, rows, candidates, listed)
 
 
+def screen_slack(backend: Distances, points: Points) -> Slack:
+    assert points.sketch is not None
+    n_columns = points.anchors.shape[1]
+    absolute, relative = backend.screen_error(points.sketch.dtype, n_columns)
+    margin = max(1 - relative - rounding(backend, points.anchors.dtype, n_columns), 0.0)
+    return Slack(absolute, underflow(backend, points.sketch.dtype, n_columns), margin)
+
+
 def shortlist(
     backend: Distances, queries: Points, rows: Array, candidates: Points, frame: Frame, count: int
 ) -> Shortlist:
     """`Backend.screen`, with its bound lowered by all that it may have lost, and in the units of the rows."""
-    xp, dtype, n_columns = backend.xp, queries.anchors.dtype, queries.anchors.shape[1]
-    assert queries.sketch is not None
-    absolute, relative = backend.screen_error(queries.sketch.dtype, n_columns)
-    lost = underflow(backend, queries.sketch.dtype, n_columns)
+    xp, slack = backend.xp, screen_slack(backend, queries)
 
     def lowered(points: Points) -> Points:
         assert points.norms is not None
         spread = xp.astype(points.spread * frame.factor * frame.factor, points.norms.dtype)
-        slack = absolute * (points.norms + spread) + lost
-        return points._replace(spread=spread - slack, damping=xp.astype(points.damping, spread.dtype))
+        spread = lowered_spread(xp, spread, points.norms, slack.absolute, slack.lost)
+        return points._replace(spread=spread, damping=xp.astype(points.damping, spread.dtype))
 
     lowered_queries = lowered(queries)
     index, beyond = backend.screen(
         lowered_queries, rows, lowered_queries if candidates is queries else lowered(candidates), count
     )
-    margin = max(1 - relative - rounding(backend, dtype, n_columns), 0.0)
-    return Shortlist(index, xp.maximum(xp.astype(beyond, dtype), 0.0) / frame.factor / frame.factor * margin)
+    beyond = xp.astype(beyond, queries.anchors.dtype)
+    return Shortlist(index, bound_in_row_units(xp, beyond, frame.factor, slack.margin))
 
 
 def listed_scores(
@@ -151,4 +140,5 @@ def settle(
         return Nearest(*(backend.put(old, unsure, new) for old, new in zip(found, exact, strict=True)))
 
     found = best_listed(backend, queries, rows, candidates, listed)
-    return backend.for_rows(~(found.score < listed.beyond), recheck, found, 8)
+    row_work = _DIFFERENCE_WORK * math.prod(candidates.anchors.shape)
+    return backend.for_rows(~(found.score < listed.beyond), recheck, found, 8, row_work)

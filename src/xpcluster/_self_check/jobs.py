@@ -1,4 +1,4 @@
-"""Small public calls that between them reach every kernel, and compile few variants of each."""
+"""Small calls that between them reach every kernel, and compile few variants of each."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpcluster._diana import diana
+from xpcluster._dispatch import running_on
 from xpcluster._distances import pairwise_distances, pdist
 from xpcluster._kmeans import kmeans
 from xpcluster._kmedoids import kmedoids
-from xpcluster._linkage import linkage
+from xpcluster._linkage import METHODS, linkage
+from xpcluster._linkage.merging import merge_all
+from xpcluster._linkage.stores import MeansStore
 from xpcluster._pca import pca
+from xpcluster._primitives import Backend, search, staged
+from xpcluster._primitives.formulas import SQUARES
 from xpcluster._silhouette import silhouette
 from xpcluster._smacof import smacof
 from xpcluster._typing import Array
@@ -49,6 +54,25 @@ def _given_distances(x: Array) -> Array:
     return linkage(pairwise_distances(x), "average", metric="precomputed").cophenetic()
 
 
+def _on_own_backend(step: Callable[[Backend, Array], Array], x: Array) -> Array:
+    """For the routes that public calls take only on huge or contrived input."""
+    with running_on(x) as backend:
+        return step(backend, x)
+
+
+@staged
+def _nearest_rows(backend: Backend, x: Array) -> Array:
+    rows = backend.arange(x.shape[0])
+    points, frame = search.sketched(backend, search.plain_points(backend, x, rows), x.shape[0])
+    return search.nearest(backend, points, rows, points, frame).index
+
+
+@staged
+def _steps_on_means(backend: Backend, x: Array) -> Array:
+    store = MeansStore.of_rows(backend, x, SQUARES, mergeable=True)._replace(lists=None)
+    return merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), METHODS["centroid"]).heights
+
+
 def _kmeans(n_clusters: int, n_init: int, x: Array) -> dict[str, Array]:
     fit = kmeans(x, n_clusters, n_init=n_init, tol=0.01)
     return {"labels": fit.labels, "centers": fit.centers}
@@ -73,9 +97,12 @@ JOBS = (
     # From 512 rows of 32 columns, some GPUs take distances from a float64 product.
     Job("large distance matrices", pairwise_distances, (520, 32), n_equal=2),
     Job("condensed distances", pdist),
-    Job("average linkage", _given_distances),
+    Job("average linkage", _given_distances, budget=_SMALL_BUDGET),
     Job("centroid linkage", lambda x: linkage(x, "centroid").to_scipy()),
     Job("Ward linkage", functools.partial(_linkage, "ward"), budget=_SMALL_BUDGET, n_equal=10),
+    Job("nearest rows", functools.partial(_on_own_backend, _nearest_rows), n_equal=10),
+    # With this many values, a GPU shares each step among programs.
+    Job("steps on means", functools.partial(_on_own_backend, _steps_on_means), (40, 4096)),
     Job("single linkage", functools.partial(_linkage, "single"), budget=_SMALL_BUDGET),
     Job("single linkage of few columns", functools.partial(_linkage, "single"), (150, 2), _SMALL_BUDGET),
     # Past 1,024 rows, k-means++ draws in two stages. Many centers of many columns have their own CPU kernel.

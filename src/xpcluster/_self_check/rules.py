@@ -13,6 +13,7 @@ import numpy as np
 from xpcluster._primitives.formulas import cluster_score
 from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.records import Ledger, Points, Shortlist
+from xpcluster._primitives.rounds import Round
 
 
 def _among_living(matrix: np.ndarray, living: np.ndarray) -> np.ndarray:
@@ -32,6 +33,29 @@ def _run_steps(result: tuple[MatrixOrMeans, Ledger], call: SimpleNamespace) -> d
     if not isinstance(clusters, Points):
         clusters = _among_living(clusters, ledger.groups >= 0)
     return {"clusters": clusters, "ledger": ledger}
+
+
+def _matrix_round(result: tuple[np.ndarray, Round], call: SimpleNamespace) -> dict[str, Any]:
+    matrix, outcome = result
+    return {"matrix": _among_living(matrix, outcome.ledger.groups >= 0), "outcome": outcome}
+
+
+def _means_round(result: tuple[Points, Round], call: SimpleNamespace) -> dict[str, Any]:
+    """A sketch may round either way, and must not loosen the comparison of the means."""
+    points, outcome = result
+    defined = {"points": points._replace(sketch=None, norms=None), "outcome": outcome}
+    if points.sketch is not None:
+        exact = (points.anchors - call.frame.origin + points.offsets) * call.frame.factor
+        sketch = points.sketch[:, : exact.shape[1]].astype(np.float64)
+        defined["sketch_follows"] = np.isclose(sketch, exact, rtol=2**-10, atol=0.01)
+        defined["norm_follows"] = np.isclose(np.sum(sketch * sketch, axis=1), np.asarray(points.norms))
+    return defined
+
+
+def _sketch(result: tuple[np.ndarray, np.ndarray], call: SimpleNamespace) -> dict[str, np.ndarray]:
+    """Without any padding."""
+    sketch, norms = result
+    return {"sketch": sketch[:, : call.anchors.shape[1]], "norms": norms}
 
 
 def _screen(listed: Shortlist, call: SimpleNamespace) -> dict[str, np.ndarray]:
@@ -62,8 +86,12 @@ def _hint(result: Any, call: SimpleNamespace) -> None:
 
 
 RULES: dict[str, Callable[[Any, SimpleNamespace], Any]] = {
+    "matrix_round": _matrix_round,
+    "means_round": _means_round,
     "merge_rows": _merge_rows,
     "run_steps": _run_steps,
     "screen": _screen,
+    "segment_memory": _hint,
+    "sketch": _sketch,
     "spatial_ranks": _hint,
 }

@@ -7,7 +7,8 @@ holds none of a list's members stays beyond that list's bound.
 from dataclasses import dataclass
 from typing import Self
 
-from xpcluster._primitives import Backend, search
+from xpcluster._primitives import search
+from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.records import Pairs, Points, Shortlist
 from xpcluster._typing import Array
 
@@ -22,7 +23,7 @@ class Shortlists:
     """The live slot that holds each slot's cluster now."""
 
     @classmethod
-    def empty(cls, backend: Backend, points: Points) -> Self:
+    def empty(cls, backend: Distances, points: Points) -> Self:
         n_slots = points.groups.shape[0]
         index = backend.full((n_slots, backend.shortlist_length), 0, backend.index)
         return cls(index, backend.xp.zeros_like(points.spread), backend.arange(n_slots))
@@ -32,14 +33,14 @@ class Shortlists:
         """Which slots have a list that says anything."""
         return self.beyond > 0
 
-    def of(self, backend: Backend, rows: Array) -> Shortlist:
+    def of(self, backend: Distances, rows: Array) -> Shortlist:
         return Shortlist(self.owner[backend.xp.take(self.index, rows, axis=0)], self.beyond[rows])
 
-    def record(self, backend: Backend, rows: Array, listed: Shortlist) -> None:
+    def record(self, backend: Distances, rows: Array, listed: Shortlist) -> None:
         self.index = backend.put(self.index, rows, listed.index)
         self.beyond = backend.put(self.beyond, rows, listed.beyond)
 
-    def merge(self, backend: Backend, merged: Points, merges: Pairs) -> None:
+    def merge(self, backend: Distances, merged: Points, merges: Pairs) -> None:
         """Give each merged cluster the best of the lists of its parts."""
         xp, (keep, gone, _), length = backend.xp, merges, self.index.shape[1]
         owner = backend.put(self.owner, gone, keep)
@@ -54,6 +55,6 @@ class Shortlists:
         beyond = xp.minimum(xp.minimum(first.beyond, second.beyond), scores[rows[:, 0], order[:, length]])
         self.record(backend, keep, Shortlist(both[rows, order[:, :length]], beyond))
 
-    def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
+    def shrink(self, backend: Distances, kept: Array, renumbered: Array) -> Self:
         index, beyond = self.of(backend, kept)
         return type(self)(renumbered[index], beyond, backend.arange(kept.shape[0]))

@@ -1,0 +1,38 @@
+"""Find equal rows, so that they merge at once.
+
+Ties go to the lowest index, so m equal rows hold only one reciprocal pair, and would take m - 1 rounds.
+"""
+
+from xpcluster._labels import count_codes
+from xpcluster._primitives import Backend
+from xpcluster._primitives.control import Rows
+from xpcluster._typing import Array
+
+
+def equal_rows(backend: Backend, x: Array) -> tuple[Array, Array]:
+    """For each row: the first row equal to it, and how many rows it is the first of.
+
+    Equal rows are found by a random projection. If another row comes first with the same one, they are
+    missed, which costs time and changes no tree.
+    """
+    xp, (n_rows, n_columns) = backend.xp, x.shape
+    direction = xp.astype(backend.uniform(0, range(n_columns), ()) + 0.5, x.dtype)
+
+    def project(rows: Rows) -> tuple[Array]:
+        # Not a matrix product, which may round equal rows differently.
+        return (xp.sum((x[rows, ...] - x[:1, :]) * direction, axis=1, dtype=backend.wide),)
+
+    (keys,) = backend.map_rows(project, n_rows, 2 * n_columns)
+    ordered = xp.sort(keys, stable=False)
+
+    def compare(distinct: tuple[Array, Array]) -> tuple[Array, Array]:
+        candidates = xp.argsort(keys, stable=True)[xp.searchsorted(ordered, keys)]
+
+        def is_equal(rows: Rows) -> tuple[Array]:
+            return (xp.all(x[rows, ...] == xp.take(x, candidates[rows], axis=0), axis=1),)
+
+        first = xp.where(backend.map_rows(is_equal, n_rows, 2 * n_columns)[0], candidates, distinct[0])
+        return first, xp.astype(count_codes(backend, first, n_rows), x.dtype)
+
+    distinct = backend.arange(n_rows), backend.full(n_rows, 1, x.dtype)
+    return backend.when(xp.any(ordered[1:] == ordered[:-1]), compare, distinct)

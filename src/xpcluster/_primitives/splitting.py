@@ -1,0 +1,37 @@
+"""The split of every group of one level in divisive analysis."""
+
+from xpcluster._primitives.formulas import splinter_lean
+from xpcluster._primitives.reductions import Reductions
+from xpcluster._typing import Array
+
+
+class Splitting(Reductions):
+    """Each portable version is the specification of its overrides."""
+
+    def splinters(
+        self, matrix: Array, groups: Array, sizes: Array, totals: Array, splitting: Array
+    ) -> tuple[Array, Array]:
+        """Which rows leave their group, and how many of each row's group do, as a wide number.
+
+        For each row, `groups` has the first row of its group, `sizes` the wide size of that, `totals` the
+        wide sum of its distances within it, and `splitting` whether the group splits at all.
+
+        The row farthest from the rest on average goes first. Then rows follow, one at a time, while one is
+        on average nearer to those that left. Running sums make each move linear.
+        """
+        xp, rows = self.xp, self.arange(totals.shape[0])
+
+        def move_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            moving, mover, left, n_left, to_left = state
+            left = left | (moving & (mover == rows))
+            n_left = n_left + xp.astype(moving, n_left.dtype)
+            to_left = to_left + matrix[mover, rows]
+            n_others = sizes - n_left - 1
+            lean = xp.where(left, xp.inf, splinter_lean(xp, to_left, n_left, totals, n_others))
+            mover = self.lowest_in_group(xp.where(moving & (n_others > 0), lean, xp.inf), groups)
+            return moving & (n_others > 0) & (lean[mover] < 0), mover, left, n_left, to_left
+
+        nobody = xp.zeros_like(totals)
+        start = (splitting, self.lowest_in_group(-totals, groups), nobody > 0, nobody, nobody)
+        _, _, left, n_left, _ = self.loop(lambda state: xp.any(state[0]), move_one, start)
+        return left, n_left
