@@ -237,7 +237,7 @@ def active(kernels):
 
     with (
         mock.patch.object(choice, "backend_on", real_choice),
-        mock.patch.object(compiled, "CudaUtils"),  # It would load the driver's library.
+        mock.patch.object(compiled.driver, "CudaUtils"),  # It would load the driver's library.
         mock.patch.object(compiled.TritonBackend, "run_kernel", counted),
     ):
         yield

@@ -1,5 +1,6 @@
 """The CuPy backend's own code. With no GPU it runs on a strict stand-in, in a process of its own."""
 
+import functools
 import importlib.util
 import os
 import subprocess
@@ -19,7 +20,7 @@ from targets import Target
 
 TESTS = Path(__file__).parent
 CHOSEN = {
-    "cupy": "streams or never_wait",
+    "cupy": "streams or never_wait or host_cost",
     "kmeans": "one_weighted_fit or spherical or k4",
     "linkage": "trees_are_scipys",
     "kmedoids": "k9",
@@ -69,14 +70,13 @@ def test_host_data_streams_through_cupy(device, rng):
     np.testing.assert_allclose(matrix, cdist(x[:200], x[:200]))
 
 
-def test_seeding_and_routine_iterations_never_wait(device, monkeypatch):
+@pytest.fixture
+def costs_between(device, monkeypatch):
+    """Run a call on the kernels. Gives its result, and the waits and launches between calls of a primitive."""
     if device.library != "stand-in":
         pytest.skip("only the stand-in counts waits")
-    # The centers creep along this line for many iterations.
-    x, start = device.round(np.linspace(0, 1, 120)[:, None] ** 2), np.array([[0.0], [0.07], [0.26]])
 
-    def costs_between(primitive, **options):
-        """The waits and the launches from each call of a primitive to the next."""
+    def measure(primitive, call):
         backend, counts = type(device.backend()), []
         original = getattr(backend, primitive)
 
@@ -85,10 +85,44 @@ def test_seeding_and_routine_iterations_never_wait(device, monkeypatch):
             return original(*arguments)
 
         monkeypatch.setattr(backend, primitive, counted)
-        return xc.kmeans(device.asarray(x), tol=0, n_init=1, **options), np.diff(counts, axis=0).tolist()
+        return call(), np.diff(counts, axis=0).tolist()
 
-    with Target("stand-in-triton", device.dtype).active(), xc.memory_budget(2**8):
-        fit, costs = costs_between("assign", n_clusters=3, init=start, max_iter=8)
+    with Target("stand-in-triton", device.dtype).active():
+        yield measure
+
+
+def test_seeding_and_routine_iterations_never_wait(device, costs_between):
+    # The centers creep along this line for many iterations.
+    x, start = device.round(np.linspace(0, 1, 120)[:, None] ** 2), np.array([[0.0], [0.07], [0.26]])
+    kmeans = functools.partial(xc.kmeans, device.asarray(x), tol=0, n_init=1)
+    with xc.memory_budget(2**8):
+        fit, costs = costs_between("assign", lambda: kmeans(3, init=start, max_iter=8))
         assert costs[3:7] == [[1, 10], [0, 10], [0, 10], [0, 10]]
         device.assert_equal(fit.labels, KMeans(3, init=start, max_iter=8, tol=0).fit(x).labels_)
-        assert costs_between("sample_rows", n_clusters=4, max_iter=1)[1][1:] == [[0, 5], [0, 5]]
+        assert costs_between("sample_rows", lambda: kmeans(4, max_iter=1))[1][1:] == [[0, 5], [0, 5]]
+
+
+@pytest.mark.parametrize(
+    ("method", "primitive", "n_launches"), [("ward", "means_round", 12), ("average", "matrix_round", 5)]
+)
+def test_host_cost_of_a_round(device, costs_between, rng, method, primitive, n_launches):
+    x = device.asarray(rng.normal(size=(100, 20)))
+    with xc.memory_budget(2**17):
+        costs = costs_between(primitive, lambda: xc.linkage(x, method))[1]
+    assert {waits for waits, _ in costs} == {1}
+    assert max(launches for _, launches in costs) == n_launches
+
+
+def test_host_cost_of_a_swap(device, costs_between, rng, monkeypatch):
+    monkeypatch.setattr("xpcluster._kmedoids.fit._EAGER_WIDTH", 1)
+    x = device.asarray(rng.normal(size=(70, 2)))
+    costs = costs_between("best_swap", lambda: xc.kmedoids(x, 2, init="random", n_init=1))[1]
+    assert costs[31:62] == [[0, 4]] * 31
+
+
+def test_host_cost_of_a_silhouette_does_not_grow_with_its_blocks(device, costs_between, rng):
+    x = device.asarray(rng.normal(size=(70, 2)))
+    with xc.memory_budget(2**13):
+        costs = costs_between("segment_sum", lambda: xc.silhouette(x, np.arange(70) % 3))[1]
+    assert len(costs) > 3
+    assert {waits for waits, _ in costs} == {0}
