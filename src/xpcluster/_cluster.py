@@ -146,6 +146,26 @@ def cluster(
     Returns
     -------
     ClusterResult
+
+    References
+    ----------
+    Tibshirani, R., Walther, G. and Hastie, T. (2001). Estimating the number of clusters in a data set via
+    the gap statistic. *Journal of the Royal Statistical Society B*, 63(2), 411-423.
+
+    Rousseeuw, P. J. (1987). Silhouettes: a graphical aid to the interpretation and validation of cluster
+    analysis. *Journal of Computational and Applied Mathematics*, 20, 53-65.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xpcluster as xc
+    >>> noise = np.random.default_rng(0).normal(size=(60, 2))
+    >>> x = np.repeat([[0, 0], [20, 0], [0, 20]], 20, axis=0) + noise
+    >>> found = xc.cluster(x, max_clusters=5)
+    >>> found.n_clusters
+    3
+    >>> print(found.sizes)
+    [20 20 20]
     """
     x = open_rows("x", x) if method in MEANS_METHODS else x
     with running_on(x) as backend:

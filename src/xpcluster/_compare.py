@@ -54,6 +54,20 @@ def compare(labels: ArrayLike, truth: ArrayLike) -> Comparison:
     Returns
     -------
     Comparison
+
+    References
+    ----------
+    Hubert, L. and Arabie, P. (1985). Comparing partitions. *Journal of Classification*, 2(1), 193-218.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> agreement = xc.compare([0, 0, 1, 1, 1], ["a", "a", "b", "b", "c"])
+    >>> print(agreement.table)
+    [[2 0 0]
+     [0 2 1]]
+    >>> print(agreement.adjusted_rand_index.round(3))
+    0.545
     """
     with running_on(truth if library_of(labels) == "numpy" else labels) as backend:
         found = encode(backend, "labels", labels)

@@ -48,6 +48,23 @@ def diana(
     -------
     Tree
         Each height is the diameter of the group that was split.
+
+    References
+    ----------
+    Macnaughton-Smith, P., Williams, W. T., Dale, M. B. and Mockett, L. G. (1964). Dissimilarity analysis: a
+    new technique of hierarchical sub-division. *Nature*, 202, 1034-1035.
+
+    Kaufman, L. and Rousseeuw, P. J. (1990). *Finding Groups in Data: An Introduction to Cluster Analysis*.
+    Wiley.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> tree = xc.diana([[0], [1], [5], [7]])
+    >>> print(tree.heights.round(3))
+    [1. 2. 7.]
+    >>> print(tree.cut(2))
+    [0 0 1 1]
     """
     with running_on(x) as backend:
         source = check_source(backend, x, metric, p)

@@ -137,6 +137,13 @@ def asarray(x: ArrayLike, backend: str, *, dtype: DType = None) -> Array:
     -------
     array
         `x` itself if it is already there.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> xc.asarray([[1, 2], [3, 4]], "numpy", dtype="float32")
+    array([[1., 2.],
+           [3., 4.]], dtype=float32)
     """
     if backend == "auto":
         backend = "numpy"
@@ -157,7 +164,16 @@ def probe(library: str) -> tuple[Backend | None, str]:
 
 
 def show_backends() -> None:
-    """Print which backends are installed and which kernels are active on each."""
+    """Print which backends are installed and which kernels are active on each.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> xc.show_backends()  # doctest: +ELLIPSIS
+    numpy  ...
+    cupy   ...
+    jax    ...
+    """
     for library in PLUGINS:
         _, status = probe(library)
         print(f"{library:6} {status}")

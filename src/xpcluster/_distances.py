@@ -50,6 +50,13 @@ def pairwise_distances(
     -------
     array of shape (n, m)
         Computed from differences: equal rows are at exactly 0.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> print(xc.pairwise_distances([[0, 0], [3, 4]], [[0, 0], [1, 1], [3, 0]], metric="manhattan"))
+    [[0. 2. 3.]
+     [7. 5. 4.]]
     """
     y = same_columns("y", y, take_names(x, None)[1].columns)
     x, y = open_rows("x", x, backend, in_parts=out is not None), open_rows("y", y)
@@ -108,6 +115,12 @@ def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
     -------
     array of shape (n * (n - 1) / 2,)
         In SciPy's and R's order: (0, 1), (0, 2), ..., (1, 2), ...
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> print(xc.pdist([[0, 0], [3, 0], [0, 4]]).round(3))
+    [3. 4. 5.]
     """
     with running_on(x) as backend:
         x = check_rows(backend, "x", x)

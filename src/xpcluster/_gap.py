@@ -141,6 +141,20 @@ def gap_statistic(
     Returns
     -------
     GapResult
+
+    References
+    ----------
+    Tibshirani, R., Walther, G. and Hastie, T. (2001). Estimating the number of clusters in a data set via
+    the gap statistic. *Journal of the Royal Statistical Society B*, 63(2), 411-423.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xpcluster as xc
+    >>> noise = np.random.default_rng(0).normal(size=(60, 2))
+    >>> x = np.repeat([[0, 0], [20, 0], [0, 20]], 20, axis=0) + noise
+    >>> xc.gap_statistic(x, 5, n_refs=20).n_clusters
+    3
     """
     with running_on(x) as backend:
         xp, recipe = backend.xp, Recipe(method, metric, p, beta, check_seed(backend, seed))

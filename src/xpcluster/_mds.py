@@ -114,6 +114,19 @@ def mds(
     -------
     MDSResult
         With a warning if fewer than `n_components` eigenvalues are positive.
+
+    References
+    ----------
+    Gower, J. C. (1966). Some distance properties of latent root and vector methods used in multivariate
+    analysis. *Biometrika*, 53(3-4), 325-338.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> distances = [[0, 3, 4], [3, 0, 5], [4, 5, 0]]
+    >>> fit = xc.mds(distances, metric="precomputed")
+    >>> print(xc.pdist(fit.points).round(3))
+    [3. 4. 5.]
     """
     with running_on(x) as backend:
         source = check_source(backend, x, metric, p)

@@ -80,6 +80,16 @@ def memory_budget(n_bytes: int) -> Iterator[None]:
     ----------
     n_bytes : int
         By default up to a quarter of the free memory. A block is never smaller than one row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xpcluster as xc
+    >>> x = np.random.default_rng(0).normal(size=(200, 4))
+    >>> with xc.memory_budget(2**20):
+    ...     distances = xc.pdist(x)
+    >>> distances.shape
+    (19900,)
     """
     if not hasattr(n_bytes, "__index__") or n_bytes < 1:
         raise ValueError(f"n_bytes must be a positive whole number of bytes, such as 2**30; got {n_bytes!r}.")

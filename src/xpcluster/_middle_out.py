@@ -93,6 +93,26 @@ def middle_out(
     Tree
         A height is Ward's: the root of twice the rise in the within-group sum of squares. Where needed
         it is raised, to that of the highest merge below, and above the groups to the highest within any.
+
+    References
+    ----------
+    Ward, J. H. (1963). Hierarchical grouping to optimize an objective function. *Journal of the American
+    Statistical Association*, 58(301), 236-244.
+
+    Steinbach, M., Karypis, G. and Kumar, V. (2000). A comparison of document clustering techniques. *KDD
+    Workshop on Text Mining*. The splits are its bisecting k-means.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xpcluster as xc
+    >>> noise = np.random.default_rng(0).normal(size=(60, 2))
+    >>> x = np.repeat([[0, 0], [20, 0], [0, 20]], 20, axis=0) + noise
+    >>> tree = xc.middle_out(x, 3, leaf_size=8)
+    >>> tree.n_leaves
+    60
+    >>> print(np.bincount(tree.cut(3)))
+    [20 20 20]
     """
     with running_on(x) as engine:
         x, measure = check_rows(engine, "x", x, min_rows=2), mean_metric(metric)

@@ -47,6 +47,13 @@ class Named:
         library : {"pandas", "polars"}, optional
             By default whichever is installed, pandas first. In pandas the row names are the index; in
             Polars they are the first column.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> fit = xc.kmedoids([[0], [1], [8]], 2, names=["a", "b", "c"])
+        >>> fit.to_frame("labels", library="pandas")["cluster"].to_dict()
+        {'a': 0, 'b': 0, 'c': 1}
         """
         import narwhals
 

@@ -114,6 +114,14 @@ def scale(
     -------
     array of shape (n, d)
         A new array. A constant column becomes 0 when centered.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> print(xc.scale([[1, 10], [2, 40], [6, 100]]).round(2))
+    [[-0.76 -0.87]
+     [-0.38 -0.22]
+     [ 1.13  1.09]]
     """
     return _scale(open_rows("x", x, backend, in_parts=out is not None), center, scale, ddof, out)
 

@@ -40,6 +40,17 @@ def silhouette(x: ArrayLike, labels: ArrayLike, *, metric: str = "euclidean", p:
     array of shape (n,)
         ``(b - a) / max(a, b)``, where a is the mean distance to the row's own cluster and b that to
         the nearest other. A row alone in its cluster, or with a = b = 0, has width 0.
+
+    References
+    ----------
+    Rousseeuw, P. J. (1987). Silhouettes: a graphical aid to the interpretation and validation of cluster
+    analysis. *Journal of Computational and Applied Mathematics*, 20, 53-65.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> print(xc.silhouette([[0], [1], [5], [7]], [0, 0, 1, 1]).round(2))
+    [0.83 0.8  0.56 0.69]
     """
     x = open_rows("x", x) if library_of(x) == "dask" else x
     with running_on(x) as backend:

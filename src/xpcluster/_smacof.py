@@ -114,6 +114,21 @@ def smacof(
     Returns
     -------
     SmacofResult
+
+    References
+    ----------
+    de Leeuw, J. (1977). Applications of convex analysis to multidimensional scaling. In *Recent
+    Developments in Statistics*, 133-145. North-Holland.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> distances = [[0, 3, 4], [3, 0, 5], [4, 5, 0]]
+    >>> fit = xc.smacof(distances, metric="precomputed")
+    >>> print(xc.pdist(fit.points).round(3))
+    [3. 4. 5.]
+    >>> print(fit.stress.round(3))
+    0.0
     """
     with running_on(x) as backend:
         xp, source = backend.xp, check_source(backend, x, metric, p)

@@ -90,6 +90,15 @@ class Tree(Named):
         Returns
         -------
         integer array of shape (n,) or (n, m)
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> tree = xc.linkage([[0], [1], [5], [7]], "single")
+        >>> print(tree.cut(2))
+        [0 0 1 1]
+        >>> print(tree.cut(height=1.5))
+        [0 0 1 2]
         """
         if (n_clusters is None) == (height is None):
             raise ValueError("Pass either n_clusters or height to cut, but not both.")
@@ -113,7 +122,15 @@ class Tree(Named):
 
     @guarded
     def cophenetic(self) -> Array:
-        """Return the height at which each pair of rows first shares a group, in `pdist` order."""
+        """Return the height at which each pair of rows first shares a group, in `pdist` order.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> tree = xc.linkage([[0], [1], [5], [7]], "single")
+        >>> print(tree.cophenetic().round(3))
+        [1. 4. 4. 4. 4. 2.]
+        """
         with running_on(self.merges) as backend:
             n_pairs = pairs.count_pairs(self.n_leaves)
             n_bytes = n_pairs * backend.itemsize(self.heights.dtype)
@@ -130,6 +147,18 @@ class Tree(Named):
 
         `x` holds the rows of the tree, or their distances. By default a vector counts as distances,
         and anything else is measured with the tree's own metric.
+
+        References
+        ----------
+        Sokal, R. R. and Rohlf, F. J. (1962). The comparison of dendrograms by objective methods. *Taxon*,
+        11(2), 33-40.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> x = [[0], [1], [5], [7]]
+        >>> print(xc.linkage(x, "average").cophenetic_correlation(x).round(2))
+        0.9
         """
         with running_on(self.merges, x=x) as backend:
             x = as_floats(backend, "x", x)
@@ -148,7 +177,17 @@ class Tree(Named):
             return backend.with_gradient(found, _smooth_correlation, x, heights, metric=source.metric)
 
     def to_scipy(self) -> np.ndarray:
-        """Return SciPy's (n - 1, 4) linkage matrix, as float64 on the host."""
+        """Return SciPy's (n - 1, 4) linkage matrix, as float64 on the host.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> tree = xc.linkage([[0], [1], [5], [7]], "single")
+        >>> print(tree.to_scipy().round(3))
+        [[0. 1. 1. 2.]
+         [2. 3. 2. 2.]
+         [4. 5. 4. 4.]]
+        """
         return np.column_stack([to_host(part) for part in (self.merges, self.heights, self.sizes)]).astype(
             np.float64
         )
@@ -156,7 +195,15 @@ class Tree(Named):
     @classmethod
     @guarded
     def from_scipy(cls, z: ArrayLike) -> Self:
-        """Make a tree from SciPy's (n - 1, 4) linkage matrix, in the library of `z`."""
+        """Make a tree from SciPy's (n - 1, 4) linkage matrix, in the library of `z`.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> tree = xc.Tree.from_scipy([[0, 1, 1.0, 2], [2, 3, 4.0, 3]])
+        >>> print(tree.cut(2))
+        [0 0 1]
+        """
         with running_on(z) as backend:
             xp, z = backend.xp, as_floats(backend, "z", z)
             if z.ndim != 2 or z.shape[0] < 1 or z.shape[1] != 4:
@@ -171,6 +218,13 @@ class Tree(Named):
         """Return the tree as Newick text. A branch is as long as the gap between the heights of its ends.
 
         Leaves are called by `names`, quoted where needed; by default by the tree's own, else by row number.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> tree = xc.Tree.from_scipy([[0, 1, 1.0, 2], [2, 3, 4.0, 3]])
+        >>> tree.to_newick(["a", "b", "c"])
+        '(c:4.0,(a:1.0,b:1.0):3.0);'
         """
         labels = self.names or range(self.n_leaves) if names is None else list(names)
         if len(labels) != self.n_leaves:

@@ -77,7 +77,15 @@ class KMeansResult(Named):
 
     @guarded
     def predict(self, y: ArrayLike, *, backend: str | None = None) -> Array:
-        """Return the nearest center of each row of `y`, the lowest on a tie. `backend` is as for `kmeans`."""
+        """Return the nearest center of each row of `y`, the lowest on a tie. `backend` is as for `kmeans`.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> fit = xc.kmeans([[0], [1], [8], [9]], 2, init=[[0], [9]])
+        >>> print(fit.predict([[2], [7]]))
+        [0 1]
+        """
         return self._predict(open_rows("y", same_columns("y", y, self.columns), backend))
 
     def _predict(self, y: ArrayLike) -> Array:
@@ -168,6 +176,28 @@ def kmeans(
     Returns
     -------
     KMeansResult
+
+    References
+    ----------
+    Lloyd, S. P. (1982). Least squares quantization in PCM. *IEEE Transactions on Information Theory*,
+    28(2), 129-137.
+
+    Arthur, D. and Vassilvitskii, S. (2007). k-means++: the advantages of careful seeding. *Proceedings of
+    the 18th ACM-SIAM Symposium on Discrete Algorithms*, 1027-1035.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> x = [[1, 0], [1, 2], [8, 0], [8, 2], [8, 4]]
+    >>> fit = xc.kmeans(x, 2)
+    >>> print(fit.centers[fit.labels].round(3))  # The center of each row.
+    [[1. 1.]
+     [1. 1.]
+     [8. 2.]
+     [8. 2.]
+     [8. 2.]]
+    >>> print(fit.inertia.round(3))
+    10.0
     """
     with running_on(x) as engine:
         xp, x = engine.xp, check_rows(engine, "x", x)

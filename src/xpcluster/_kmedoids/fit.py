@@ -70,6 +70,13 @@ class KMedoidsResult(Named):
         """Return the nearest medoid of each row of `y`, the lowest on a tie.
 
         After a fit on precomputed distances, `y` holds the (m, n) distances to the fitted rows.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> fit = xc.kmedoids([[0], [1], [2], [7], [8], [9]], 2)
+        >>> print(fit.predict([[3], [6]]))
+        [0 1]
         """
         y = same_columns("y", y, self.columns)
         with running_on(self.labels, y=y) as backend:
@@ -150,6 +157,24 @@ def kmedoids(
     Returns
     -------
     KMedoidsResult
+
+    References
+    ----------
+    Kaufman, L. and Rousseeuw, P. J. (1990). *Finding Groups in Data: An Introduction to Cluster Analysis*.
+    Wiley.
+
+    Schubert, E. and Rousseeuw, P. J. (2021). Fast and eager k-medoids clustering: O(k) runtime improvement
+    of the PAM, CLARA, and CLARANS algorithms. *Information Systems*, 101, 101804.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> x = [[0, 0], [0, 1], [0, 2], [8, 0], [8, 1], [8, 2]]
+    >>> fit = xc.kmedoids(x, 2, metric="manhattan")
+    >>> print(fit.medoids)
+    [1 4]
+    >>> print(fit.labels)
+    [0 0 0 1 1 1]
     """
     with running_on(x) as backend:
         source = check_source(backend, x, metric, p, min_rows=1)

@@ -65,6 +65,25 @@ def linkage(
         If the method needs an n x n matrix that cannot fit. Single linkage, Ward on Euclidean distance,
         and average linkage on cosine, correlation or squared Euclidean distance need none. On the CPU,
         nor do centroid and median linkage of up to 8 columns.
+
+    References
+    ----------
+    Ward, J. H. (1963). Hierarchical grouping to optimize an objective function. *Journal of the American
+    Statistical Association*, 58(301), 236-244.
+
+    Lance, G. N. and Williams, W. T. (1967). A general theory of classificatory sorting strategies: 1.
+    Hierarchical systems. *The Computer Journal*, 9(4), 373-380.
+
+    Müllner, D. (2011). Modern hierarchical, agglomerative clustering algorithms. arXiv:1109.2378.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> tree = xc.linkage([[0], [1], [5], [7]], "average")
+    >>> print(tree.heights.round(3))
+    [1.  2.  5.5]
+    >>> print(tree.cut(2))
+    [0 0 1 1]
     """
     with running_on(x) as backend:
         rule = find_method(method, beta)

@@ -76,7 +76,15 @@ class PCAResult(Named):
 
     @guarded
     def transform(self, y: ArrayLike, *, backend: str | None = None, out: Any = None) -> Array:
-        """Return the scores of the rows `y`. `backend` and `out` are as for `xpcluster.scale`."""
+        """Return the scores of the rows `y`. `backend` and `out` are as for `xpcluster.scale`.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> fit = xc.pca([[0, 0], [3, 4], [6, 8]], 1)
+        >>> print(fit.transform([[9, 12]]).round(3))
+        [[10.]]
+        """
         return self._transform(
             open_rows("y", same_columns("y", y, self.columns), backend, in_parts=out is not None), out
         )
@@ -94,7 +102,15 @@ class PCAResult(Named):
 
     @guarded
     def inverse_transform(self, s: ArrayLike) -> Array:
-        """Return the rows, in the units of the input, that have the scores `s`."""
+        """Return the rows, in the units of the input, that have the scores `s`.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> fit = xc.pca([[0, 0], [3, 4], [6, 8]], 1)
+        >>> print(fit.inverse_transform([[10]]).round(3))
+        [[ 9. 12.]]
+        """
         with running_on(self.components, s=s) as backend:
             s = check_finite(backend, "s", check_rows(backend, "s", s, n_columns=self.sdev.shape[0])).values
             require_rows(backend, "The inverse transform", s, copies=1, row_size=2 * self.components.shape[1])
@@ -104,7 +120,18 @@ class PCAResult(Named):
             return x if center is None else (x + remainder) + center
 
     def summary(self) -> Importance:
-        """Return R's table of the importance of the components."""
+        """Return R's table of the importance of the components.
+
+        Examples
+        --------
+        >>> import xpcluster as xc
+        >>> xc.pca([[0, 0], [0, 2], [8, 0], [8, 2]]).summary()
+        Importance of components
+                                     PC1     PC2
+          Standard deviation      4.6188  1.1547
+          Proportion of Variance  0.9412  0.0588
+          Cumulative Proportion   0.9412  1.0000
+        """
         with running_on(self.sdev) as backend:
             ratios = self.explained_variance_ratio
             return Importance(self.sdev, ratios, backend.xp.cumulative_sum(ratios))
@@ -215,6 +242,20 @@ def pca(
     Returns
     -------
     PCAResult
+
+    References
+    ----------
+    Pearson, K. (1901). On lines and planes of closest fit to systems of points in space. *Philosophical
+    Magazine*, 2(11), 559-572.
+
+    Examples
+    --------
+    >>> import xpcluster as xc
+    >>> fit = xc.pca([[0, 0], [0, 2], [8, 0], [8, 2]])
+    >>> print(fit.explained_variance_ratio.round(3))
+    [0.941 0.059]
+    >>> print(fit.scores[:, 0].round(3))
+    [-4. -4.  4.  4.]
     """
     with running_on(x) as engine:
         x = check_rows(engine, "x", x, min_rows=2)

@@ -42,6 +42,19 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     distances_ : array of shape (n - 1,)
         The height of each merge.
     n_clusters_, n_leaves_, n_connected_components_ : int
+
+    References
+    ----------
+    Ward, J. H. (1963). Hierarchical grouping to optimize an objective function. *Journal of the American
+    Statistical Association*, 58(301), 236-244.
+
+    Müllner, D. (2011). Modern hierarchical, agglomerative clustering algorithms. arXiv:1109.2378.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import AgglomerativeClustering
+    >>> print(AgglomerativeClustering(2).fit_predict([[0], [1], [5], [7]]))
+    [1 1 0 0]
     """
 
     def __init__(

@@ -45,6 +45,22 @@ class KMeans(ClusterMixin, Transformer):
     labels_ : integer array of shape (n,)
     inertia_ : float
     n_iter_ : int
+
+    References
+    ----------
+    Lloyd, S. P. (1982). Least squares quantization in PCM. *IEEE Transactions on Information Theory*,
+    28(2), 129-137.
+
+    Arthur, D. and Vassilvitskii, S. (2007). k-means++: the advantages of careful seeding. *Proceedings of
+    the 18th ACM-SIAM Symposium on Discrete Algorithms*, 1027-1035.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import KMeans
+    >>> model = KMeans(2, random_state=0).fit([[0], [2], [8], [10]])
+    >>> print(model.cluster_centers_[model.predict([[3], [7]])].round(3))
+    [[1.]
+     [9.]]
     """
 
     def __init__(

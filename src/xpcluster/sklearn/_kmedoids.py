@@ -48,6 +48,23 @@ class KMedoids(ClusterMixin, Transformer):
         The total distance from the rows to their medoids.
     n_iter_ : int
         The number of the last iteration, from 0; 1 for `xpcluster.kmedoids`.
+
+    References
+    ----------
+    Kaufman, L. and Rousseeuw, P. J. (1990). *Finding Groups in Data: An Introduction to Cluster Analysis*.
+    Wiley.
+
+    Park, H.-S. and Jun, C.-H. (2009). A simple and fast algorithm for K-medoids clustering. *Expert Systems
+    with Applications*, 36(2), 3336-3341.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import KMedoids
+    >>> model = KMedoids(2, random_state=0).fit([[0], [1], [2], [7], [8], [9]])
+    >>> print(model.medoid_indices_)
+    [1 4]
+    >>> print(model.predict([[3], [6]]))
+    [0 1]
     """
 
     def __init__(

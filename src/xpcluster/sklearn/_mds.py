@@ -64,6 +64,19 @@ class ClassicalMDS(_Scaling):
         The entry of the largest magnitude in each column is positive.
     eigenvalues_ : array of shape (n_components,)
     dissimilarity_matrix_ : array of shape (n, n)
+
+    References
+    ----------
+    Gower, J. C. (1966). Some distance properties of latent root and vector methods used in multivariate
+    analysis. *Biometrika*, 53(3-4), 325-338.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import ClassicalMDS
+    >>> print(ClassicalMDS(1).fit_transform([[0, 0], [3, 4], [15, 20]]).round(3))
+    [[-10.]
+     [ -5.]
+     [ 15.]]
     """
 
     def __init__(
@@ -124,6 +137,21 @@ class MDS(_Scaling):
     stress_ : float
     n_iter_ : int
     dissimilarity_matrix_ : array of shape (n, n)
+
+    References
+    ----------
+    de Leeuw, J. (1977). Applications of convex analysis to multidimensional scaling. In *Recent
+    Developments in Statistics*, 133-145. North-Holland.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import MDS
+    >>> distances = [[0, 3, 4], [3, 0, 5], [4, 5, 0]]
+    >>> model = MDS(metric="precomputed", init="classical_mds").fit(distances)
+    >>> model.embedding_.shape
+    (3, 2)
+    >>> round(model.stress_, 3)
+    0.0
     """
 
     def __init__(

@@ -36,6 +36,23 @@ class PCA(Transformer):
     noise_variance_ : float
         The mean variance of the ``min(n, d) - k`` components left out.
     n_components_, n_samples_ : int
+
+    References
+    ----------
+    Pearson, K. (1901). On lines and planes of closest fit to systems of points in space. *Philosophical
+    Magazine*, 2(11), 559-572.
+
+    Tipping, M. E. and Bishop, C. M. (1999). Probabilistic principal component analysis. *Journal of the
+    Royal Statistical Society B*, 61(3), 611-622.
+
+    Examples
+    --------
+    >>> from xpcluster.sklearn import PCA
+    >>> model = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> print(model.components_.round(3))
+    [[0.6 0.8]]
+    >>> print(model.transform([[9, 12]]).round(3))
+    [[10.]]
     """
 
     def __init__(
