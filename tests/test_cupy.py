@@ -56,6 +56,15 @@ def device(request):
         yield target
 
 
+def test_a_subclass_of_cupys_array_launches_more_than_once(device, rng):
+    if device.library != "cupy":
+        pytest.skip("the stand-in has no views")
+    x = device.round(rng.normal(size=(30, 4)))
+    rows = device.asarray(x).view(type("Rows", (importlib.import_module("cupy").ndarray,), {}))
+    for _ in range(2):
+        np.testing.assert_allclose(xc.pairwise_distances(rows).get(), cdist(x, x), rtol=device.rtol)
+
+
 def test_host_data_streams_through_cupy(device, rng):
     x = blobs(rng, 900, 5)
     with xc.memory_budget(50_000):

@@ -58,10 +58,10 @@ def _by_steps_on_means(backend, x):
     return merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), METHODS["centroid"])
 
 
-# On a GPU, long rows are shared among programs that wait for each other.
-@pytest.mark.parametrize("n_columns", [3, 5000])
-def test_steps_on_means_give_scipys_tree(target, rng, n_columns):
-    x = target.round(rng.normal(size=(40, n_columns)) / np.arange(1, n_columns + 1) + 100)
+# On a GPU, the larger input is shared among three programs that wait for each other.
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(40, 3), (600, 128)])
+def test_steps_on_means_give_scipys_tree(target, rng, n_rows, n_columns):
+    x = target.round(rng.normal(size=(n_rows, n_columns)) / np.arange(1, n_columns + 1) + 100)
     edges = _by_steps_on_means(target.backend(), target.asarray(x))
     in_order = target.host(edges.heights)[np.argsort(target.host(edges.times, "i"))]
     np.testing.assert_allclose(np.sqrt(in_order), hierarchy.linkage(x, "centroid")[:, 2], rtol=target.rtol)
@@ -161,7 +161,8 @@ def test_equal_rows_join_their_first_in_order(target, rng, method):
 def test_pixels_take_no_single_steps(rng, monkeypatch, method):
     monkeypatch.setattr(_Driver, "steps", None)
     sky = np.round(rng.normal(size=(1500, 1)) * 4 + rng.normal(size=(1500, 3)) / 2 + [180, 200, 230])
-    z = xc.linkage(sky, method).to_scipy()
+    sky[0] = 1e9  # An outlier must not hide the differences of the others.
+    z = xc.linkage(sky.astype(np.float32), method).to_scipy()
     assert np.count_nonzero(z[:, 2]) == len(np.unique(sky, axis=0)) - 1
 
 

@@ -56,7 +56,7 @@ INTERPRETED = {
     ],
     "test_merging.py": [
         "test_steps_search_lazily_and_keep_neighbours",
-        "test_steps_on_means_give_scipys_tree[triton-float32-3]",
+        "test_steps_on_means_give_scipys_tree[triton-float32-40-3]",
         "test_a_shortlist_holds_the_nearest_and_bounds_the_rest[triton-float32-300]",
     ],
     "test_rounds.py": [

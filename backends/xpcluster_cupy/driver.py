@@ -55,11 +55,12 @@ def raw_arguments(values: tuple[Any, ...], form: list[Any]) -> tuple[Any, ...]:
     raw = []
     for value in values:
         kind = type(value)
-        if kind is cupy.ndarray:
+        if isinstance(value, cupy.ndarray):
             memory = value.data
             form += value.dtype, memory.ptr % 16, memory.device_id, value.flags.c_contiguous or STRIDED
             raw.append(memory.ptr)
         elif kind is int:
+            # Triton specialises on 1, on multiples of 16, and on whether a number fits 32 bits.
             form += value == 1, value % 16 == 0, value >> 31
             raw.append(value)
         else:

@@ -101,11 +101,11 @@ def _divide(
         diameter = matrix[widest, farthest[widest]]
         # Equal rows would leave one at a time; they part all at once instead.
         splitting = (diameter > 0) & (level.sizes > 1)
-        left, n_left = backend.splinters(matrix, level.groups, level.sizes, totals, splitting)
-        apart = left != left[level.groups]
+        in_splinter, n_splinter = backend.splinters(matrix, level.groups, level.sizes, totals, splitting)
+        apart = in_splinter != in_splinter[level.groups]
         first_apart = backend.lowest_in_group(xp.astype(~apart, backend.index), level.groups)
         groups = xp.where(splitting, xp.where(apart, first_apart, level.groups), rows)
-        sizes = xp.where(splitting, xp.where(left, n_left, level.sizes - n_left), 1.0)
+        sizes = xp.where(splitting, xp.where(in_splinter, n_splinter, level.sizes - n_splinter), 1.0)
         new = (groups == rows) & (level.groups != rows)
         split = Edges(level.groups, rows, diameter, -level.depth)
         edges = Edges(*(xp.where(new, a, b) for a, b in zip(split, level.edges, strict=True)))

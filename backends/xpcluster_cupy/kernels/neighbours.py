@@ -132,7 +132,9 @@ def two_nearest(
     (n_candidates, n_columns), dtype = candidates.anchors.shape, candidates.anchors.dtype
     tile = {"QUERIES": _TILE_QUERY_BYTES // dtype.itemsize, "CANDIDATES": _TILE_CANDIDATES}
     longest, n_programs = listed.rows.shape[0], 2 * backend.shares_to_fill(1)
-    n_tiles = count_tiles(max(min(backend.block_rows(2 * n_columns, longest), longest), 1), tile["QUERIES"])
+    # The transposed queries must fit the budget, so a list that could be longer takes several batches.
+    batch_size = min(backend.budget // (2 * n_columns * dtype.itemsize), longest)
+    n_tiles = count_tiles(max(batch_size, 1), tile["QUERIES"])
     most = n_tiles * tile["QUERIES"]
 
     anchor_tiles = backend.empty(most * n_columns, dtype)

@@ -33,7 +33,7 @@ _rough_score = on_tiles(cluster_score, rough_quotients=True)
 _lowered_spread, _bound_in_row_units = on_tiles(lowered_spread), on_tiles(bound_in_row_units)
 
 
-class _Lists(NamedTuple):
+class _ShareLists(NamedTuple):
     index: Array  # type: ignore[assignment]
     score: Array
     beyond: Array
@@ -160,7 +160,7 @@ def _screen(
 def _join_lists(
     found: tl.tuple, shares: tl.tuple, listed: tl.tuple, factor: tl.tensor, margin: tl.float64,
     n_candidates: tl.tensor, n_programs: tl.tensor, share_step: tl.tensor, count: tl.tensor,
-    QUERIES: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+    QUERIES: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, BY_ROW: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each share has a lane. A few shares have several, so that none loses its second best."""
     n_queries = tl.load(listed.length)
@@ -179,7 +179,7 @@ def _join_lists(
             )
         bounds = tl.load(shares.beyond + own + lanes, present[:, None] & (lanes < n_shares), float("inf"))
         slots = places.to(tl.int64)
-        if factor is not None:
+        if BY_ROW:
             slots = tl.load(listed.rows + places, present, 0).to(tl.int64)
         bound = _store_lists(
             found.index + slots * count, None, present, lowest, index, tl.minimum(beyond, bounds), count
@@ -220,7 +220,7 @@ def screen(
     share_step = count_tiles(n_candidates, _MOST_SHARES * _LEAST_SHARE) * _LEAST_SHARE
     split = (n_candidates, n_programs, share_step, count)
     n_tiles = n_programs + count_tiles(longest, _TILE[0])
-    shares = _Lists(
+    shares = _ShareLists(
         backend.empty((n_tiles * _TILE[0], count), np.int32),
         backend.empty((n_tiles * _TILE[0], count), np.float32),
         backend.empty(n_tiles * _TILE[0], np.float32),
@@ -234,4 +234,5 @@ def screen(
     backend.launch(
         _join_lists, (min(count_tiles(longest, _JOIN_TILE[0]), 2 * n_programs),), found, shares, listed,
         factor, slack.margin, *split, QUERIES=_TILE[0], ROWS=_JOIN_TILE[0], LANES=_JOIN_TILE[1],
+        BY_ROW=frame is not None,
     )  # fmt: skip

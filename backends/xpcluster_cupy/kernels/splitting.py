@@ -11,11 +11,12 @@ from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest
 
 @kernel()
 def _splinters(
-    left: tl.tensor, n_left: tl.tensor, to_left: tl.tensor, matrix: tl.tensor, members: tl.tensor,
-    groups: tl.tensor, sizes: tl.tensor, totals: tl.tensor, splitting: tl.tensor, n_rows: tl.tensor,
+    in_splinter: tl.tensor, n_splinter: tl.tensor, to_splinter: tl.tensor, matrix: tl.tensor,
+    members: tl.tensor, groups: tl.tensor, sizes: tl.tensor, totals: tl.tensor, splitting: tl.tensor,
+    n_rows: tl.tensor,
     WIDTH: tl.constexpr, LEAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`members` lists the rows by group. `totals` and `to_left`, inf for a row that left, follow it."""
+    """`members` lists the rows by group. `totals` and `to_splinter`, inf for a row that left, follow it."""
     top, lanes = tl.program_id(0), tl.arange(0, WIDTH)
     leader = tl.load(members + top)
     if (tl.load(groups + leader) == leader) & (tl.load(splitting + leader) != 0):
@@ -35,10 +36,10 @@ def _splinters(
             for start in range(top, end, WIDTH):
                 places = start + lanes
                 inside = places < end
-                sums = tl.load(to_left + places, inside, 0.0)
+                sums = tl.load(to_splinter + places, inside, 0.0)
                 sums += tl.load(distances + tl.load(members + places, inside, 0), inside, 0.0).to(tl.float64)
                 sums = tl.where(places == mover, float("inf"), sums)
-                tl.store(to_left + places, sums, inside)
+                tl.store(to_splinter + places, sums, inside)
                 lean = LEAN(sums, count, tl.load(totals + places, inside, 0.0), size - count - 1)
                 lowest, lowest_at = keep_lowest(lowest, lowest_at, tl.where(inside, lean, far), places)
             mover, least = first_lowest(lowest, lowest_at, 0)
@@ -48,8 +49,12 @@ def _splinters(
         for start in range(top, end, WIDTH):
             present = start + lanes < end
             rows = tl.load(members + start + lanes, present, 0)
-            tl.store(left + rows, tl.load(to_left + start + lanes, present, 0.0) == float("inf"), present)
-            tl.store(n_left + rows, count, present)
+            tl.store(
+                in_splinter + rows,
+                tl.load(to_splinter + start + lanes, present, 0.0) == float("inf"),
+                present,
+            )
+            tl.store(n_splinter + rows, count, present)
 
 
 def splinters(
@@ -57,9 +62,11 @@ def splinters(
 ) -> tuple[Array, Array]:
     xp, n_rows = backend.xp, groups.shape[0]
     members = xp.argsort(xp.astype(groups, xp.int32), stable=True)
-    left, n_left, to_left = (backend.full(n_rows, 0, kind) for kind in (xp.bool, backend.wide, backend.wide))
+    in_splinter, n_splinter, to_splinter = (
+        backend.full(n_rows, 0, kind) for kind in (xp.bool, backend.wide, backend.wide)
+    )
     backend.launch(
-        _splinters, (n_rows,), left, n_left, to_left, matrix, members, groups, sizes, totals[members],
-        splitting, n_rows, WIDTH=2048, LEAN=on_tiles(splinter_lean), num_warps=16,
+        _splinters, (n_rows,), in_splinter, n_splinter, to_splinter, matrix, members, groups, sizes,
+        totals[members], splitting, n_rows, WIDTH=2048, LEAN=on_tiles(splinter_lean), num_warps=16,
     )  # fmt: skip
-    return left, n_left
+    return in_splinter, n_splinter

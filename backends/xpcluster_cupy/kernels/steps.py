@@ -19,7 +19,7 @@ from xpcluster._primitives.merging import Step
 from xpcluster._primitives.records import Ledger, Points
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles, over_kernels
-from xpcluster_cupy.kernels.launching import Launcher, kernel
+from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 from xpcluster_cupy.kernels.pairs import parts_of, scores_of_pairs
 from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest
 from xpcluster_cupy.kernels.rounds import means_constants, merge_means_of
@@ -28,8 +28,7 @@ _WARPS = 32
 _WIDTH = tl.constexpr(4 * 32 * _WARPS)
 _DEPTH = tl.constexpr(16)
 _HEIGHT = tl.constexpr(_WIDTH.value // _DEPTH.value)
-_VALUES_PER_PROGRAM = 2**15
-_FEWEST_HELPED = 4 * _VALUES_PER_PROGRAM
+_FEWEST_HELPED = 2**16
 
 
 @triton.jit
@@ -230,11 +229,10 @@ def on_means(
     backend: Launcher, step: Step, points: Points, ledger: Ledger, start: int, stop: int, rule: Rule
 ) -> Points:
     n_slots, n_columns = points.anchors.shape
-    n_values = n_slots * max(n_columns, _DEPTH.value)
-    # Programs wait for each other, so all must run at once. A cooperative launch does that or fails.
-    n_programs = (
-        min(n_values // _VALUES_PER_PROGRAM, backend.n_cooperating) if n_values > _FEWEST_HELPED else 1
-    )
+    n_values, n_programs = n_slots * max(n_columns, _DEPTH.value), 1
+    if n_values > _FEWEST_HELPED:
+        # Programs wait for each other, so all must run at once. A cooperative launch does that or fails.
+        n_programs = min(count_tiles(n_slots, _HEIGHT.value), backend.n_cooperating)
     backend.launch(
         _steps_on_means, (n_programs,), backend.empty(n_slots, points.anchors.dtype),
         *parts_of(points._replace(groups=ledger.groups)), backend.full(2, 0, backend.index), ledger,

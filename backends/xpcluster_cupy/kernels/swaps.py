@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from xpcluster._primitives.medoids import Medoids, Swap, worthwhile
+from xpcluster._primitives.medoids import Medoids, Swap, required_cost_ratio
 from xpcluster._primitives.records import Served
 from xpcluster._typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
@@ -108,7 +108,7 @@ def best_swap(
 @kernel()
 def _make_swap(
     new_served: tl.tuple, new_cost: tl.tensor, medoids: tl.tuple, swap: tl.tuple, to_new: tl.tensor,
-    n_rows: tl.tensor, n_medoids: tl.tensor, time: tl.tensor, worthwhile: tl.float64,
+    n_rows: tl.tensor, n_medoids: tl.tensor, time: tl.tensor, cost_ratio: tl.float64,
     STEP: tl.constexpr, ROWS: tl.constexpr, MEDOIDS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each program adds up the same new cost in one order, and then serves its own share of the rows."""
@@ -127,7 +127,7 @@ def _make_swap(
             )  # fmt: skip
             totals += tl.minimum(tl.load(to_new + entries, inside, 0.0), without).to(tl.float64)
         total = tl.sum(totals, 0)
-        better = total < cost * tl.full((), worthwhile, tl.float64)
+        better = total < cost * tl.full((), cost_ratio, tl.float64)
         cost = tl.where(better, total, cost)
     leads = tl.program_id(1) == 0
     tl.store(new_cost + run, cost, leads)
@@ -166,7 +166,7 @@ def make_swap(backend: Launcher, medoids: Medoids, swap: Swap, to_new: Array, ti
     cost = backend.empty(n_runs, backend.wide)
     backend.launch(
         _make_swap, (n_runs, min(count_tiles(n_rows, _TILE_ROWS), 2 * backend.n_processors)),
-        served, cost, medoids, swap, to_new, n_rows, n_medoids, time, worthwhile(backend, to_new),
+        served, cost, medoids, swap, to_new, n_rows, n_medoids, time, required_cost_ratio(backend, to_new),
         STEP=4096, ROWS=_TILE_ROWS, MEDOIDS=_TILE_MEDOIDS, num_warps=8,
     )  # fmt: skip
     return medoids._replace(served=served, cost=cost)

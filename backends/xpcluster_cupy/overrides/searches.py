@@ -57,10 +57,10 @@ class Searches(Launcher):
     def search_points(
         self, points: Points, frame: Frame | None, lists: Shortlists | None, near: Neighbours, kernel: Kernel
     ) -> Neighbours:
-        doubtful = listing.of_mask(self, near.stale)
+        doubtful = stale = listing.of_mask(self, near.stale)
         if frame is not None:
             lists = lists or Shortlists.empty(self, points)
-            screening.screen(self, points, doubtful, points, Shortlist(lists.index, lists.beyond), frame)
+            screening.screen(self, points, stale, points, Shortlist(lists.index, lists.beyond), frame)
             doubtful = listing.with_room(self, near.stale.shape[0])
             shortlists.search_lists(self, points, lists, near, doubtful)
         neighbours.two_nearest(self, points, doubtful, points, kernel, near)

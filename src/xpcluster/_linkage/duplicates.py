@@ -16,13 +16,14 @@ def equal_rows(backend: Backend, x: Array) -> tuple[Array, Array]:
     missed, which costs time and changes no tree.
     """
     xp, (n_rows, n_columns) = backend.xp, x.shape
-    direction = xp.astype(backend.uniform(0, range(n_columns), ()) + 0.5, x.dtype)
+    direction = backend.uniform(0, range(n_columns), ()) + 0.5
 
     def project(rows: Rows) -> tuple[Array]:
+        gaps = xp.astype(x[rows, ...], backend.wide, copy=False) - x[:1, :]
         # Not a matrix product, which may round equal rows differently.
-        return (xp.sum((x[rows, ...] - x[:1, :]) * direction, axis=1, dtype=backend.wide),)
+        return (xp.sum(gaps * direction, axis=1),)
 
-    (keys,) = backend.map_rows(project, n_rows, 2 * n_columns)
+    (keys,) = backend.map_rows(project, n_rows, 3 * n_columns)
     ordered = xp.sort(keys, stable=False)
 
     def compare(distinct: tuple[Array, Array]) -> tuple[Array, Array]:

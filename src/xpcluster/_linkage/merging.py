@@ -106,17 +106,18 @@ def _shrink(backend: Backend, forest: Forest, kept: Array) -> Forest:
 
 
 def merge_all(
-    backend: Backend, store: Store, sizes: Array, method: Method, joined: Array | None = None
+    backend: Backend, store: Store, sizes: Array, method: Method, first_equal: Array | None = None
 ) -> Edges:
     """Merge clusters of these `sizes` into one. The store is used up.
 
-    Slots of size 0 have already `joined` a lower one, at height 0. Without `joined` they are padding, which
-    comes after the others and whose edges mean nothing.
+    Slots of size 0 have already joined their `first_equal`, at height 0 and before all other merges. Without
+    that they are padding, which comes after the others and whose edges mean nothing.
     """
     xp, n_slots, live = backend.xp, sizes.shape[0], sizes > 0
-    index = backend.arange(n_slots) if joined is None else joined
+    stale = xp.astype(live, xp.bool, copy=True)  # Searches overwrite it.
+    index = backend.arange(n_slots) if first_equal is None else first_equal
     ledger = Ledger(
-        near=Neighbours(index, xp.where(live, xp.zeros_like(sizes), xp.inf), sizes > 0),
+        near=Neighbours(index, xp.where(live, xp.zeros_like(sizes), xp.inf), stale),
         sizes=sizes,
         groups=xp.where(live, backend.arange(n_slots), -1),
         height=xp.zeros_like(sizes),

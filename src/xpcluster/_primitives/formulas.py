@@ -117,9 +117,11 @@ def cluster_score(xp: Namespace, distance: Array, spreads: Array, dampings: Arra
     return (distance + spreads) / dampings
 
 
-def splinter_lean(xp: Namespace, to_left: Array, n_left: Array, total: Array, n_others: Array) -> Array:
+def splinter_lean(
+    xp: Namespace, to_splinter: Array, n_splinter: Array, total: Array, n_others: Array
+) -> Array:
     """How much farther a row is, on average, from the rows that left its group than from the others."""
-    return to_left / n_left - (total - to_left) / n_others
+    return to_splinter / n_splinter - (total - to_splinter) / n_others
 
 
 # The steps that make a screen's scores safe; see `search.shortlist`.

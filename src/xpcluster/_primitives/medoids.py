@@ -39,7 +39,7 @@ def serve(backend: Control, table: Array, n_runs: int) -> Served:
     return Served(nearest, xp.min(table, axis=1), xp.min(others, axis=1))
 
 
-def worthwhile(backend: Control, like: Array) -> float:
+def required_cost_ratio(backend: Control, like: Array) -> float:
     """The share of its cost that a swap must get below. A fall within rounding could go on for ever."""
     return 1 - 4 * float(backend.xp.finfo(like.dtype).eps)
 
@@ -55,7 +55,7 @@ class Swaps(Matrices):
         return Swap(changes[self.arange(n_runs), best], start + best // n_medoids, best % n_medoids)
 
     def make_swap(self, medoids: Medoids, swap: Swap, to_new: Array, time: Count) -> Medoids:
-        """Make the `swap` in each run where it promises a gain and is `worthwhile`. `medoids` is used up.
+        """Make the `swap` in each run where it promises a gain and gives one. `medoids` is used up.
 
         `to_new` has the (r, n) distances from the rows of the swap.
         """
@@ -64,7 +64,7 @@ class Swaps(Matrices):
         def check_and_swap(medoids: Medoids) -> Medoids:
             without = xp.where(served.nearest == swap.place[:, None], served.second, served.first)
             cost = xp.sum(xp.minimum(to_new, without), axis=1, dtype=self.wide)
-            better = (swap.change < 0) & (cost < medoids.cost * worthwhile(self, to_new))
+            better = (swap.change < 0) & (cost < medoids.cost * required_cost_ratio(self, to_new))
             slots = self.arange(n_runs) * n_medoids + swap.place
             to_old = xp.take(medoids.table, slots, axis=0)
             table = self.put(medoids.table, slots, xp.where(better[:, None], to_new, to_old))

@@ -22,16 +22,16 @@ class Splitting(Reductions):
         xp, rows = self.xp, self.arange(totals.shape[0])
 
         def move_one(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            moving, mover, left, n_left, to_left = state
-            left = left | (moving & (mover == rows))
-            n_left = n_left + xp.astype(moving, n_left.dtype)
-            to_left = to_left + matrix[mover, rows]
-            n_others = sizes - n_left - 1
-            lean = xp.where(left, xp.inf, splinter_lean(xp, to_left, n_left, totals, n_others))
+            moving, mover, in_splinter, n_splinter, to_splinter = state
+            in_splinter = in_splinter | (moving & (mover == rows))
+            n_splinter = n_splinter + xp.astype(moving, n_splinter.dtype)
+            to_splinter = to_splinter + matrix[mover, rows]
+            n_others = sizes - n_splinter - 1
+            lean = xp.where(in_splinter, xp.inf, splinter_lean(xp, to_splinter, n_splinter, totals, n_others))
             mover = self.lowest_in_group(xp.where(moving & (n_others > 0), lean, xp.inf), groups)
-            return moving & (n_others > 0) & (lean[mover] < 0), mover, left, n_left, to_left
+            return moving & (n_others > 0) & (lean[mover] < 0), mover, in_splinter, n_splinter, to_splinter
 
         nobody = xp.zeros_like(totals)
         start = (splitting, self.lowest_in_group(-totals, groups), nobody > 0, nobody, nobody)
-        _, _, left, n_left, _ = self.loop(lambda state: xp.any(state[0]), move_one, start)
-        return left, n_left
+        _, _, in_splinter, n_splinter, _ = self.loop(lambda state: xp.any(state[0]), move_one, start)
+        return in_splinter, n_splinter

@@ -101,8 +101,8 @@ JOBS = (
     Job("centroid linkage", lambda x: linkage(x, "centroid").to_scipy()),
     Job("Ward linkage", functools.partial(_linkage, "ward"), budget=_SMALL_BUDGET, n_equal=10),
     Job("nearest rows", functools.partial(_on_own_backend, _nearest_rows), n_equal=10),
-    # With this many values, a GPU shares each step among programs.
-    Job("steps on means", functools.partial(_on_own_backend, _steps_on_means), (40, 4096)),
+    # With this many rows and values, a GPU shares each step among programs.
+    Job("steps on means", functools.partial(_on_own_backend, _steps_on_means), (270, 256)),
     Job("single linkage", functools.partial(_linkage, "single"), budget=_SMALL_BUDGET),
     Job("single linkage of few columns", functools.partial(_linkage, "single"), (150, 2), _SMALL_BUDGET),
     # Past 1,024 rows, k-means++ draws in two stages. Many centers of many columns have their own CPU kernel.
