@@ -102,8 +102,9 @@ def widths(
         sums = backend.map_rows(block, chosen.shape[0], n_rows + n_groups, 64)[0].mT
         return (backend.xp.astype(_from_sums(backend, sums, codes[chosen], sizes), x.dtype),)
 
-    # Sums take far less room than distances, so many blocks of them are finished at once.
-    return backend.map_rows(some_widths, rows.shape[0], 8 * n_groups, rows.shape[0])[0]
+    # Sums take far less room than distances. With no cache to stay in, many blocks are finished at once.
+    row_size = 4 * n_groups + (n_rows if backend.cache_bytes < backend.budget else 0)
+    return backend.map_rows(some_widths, rows.shape[0], row_size, 64)[0]
 
 
 def _from_sums(backend: Backend, sums: Array, codes: Array, sizes: Array) -> Array:

@@ -93,6 +93,9 @@ class Launcher(Backend):
             n_steps = min(2 * n_steps, _MOST_STEPS_AHEAD)  # Doubling, so that little is queued in vain.
         return state
 
+    def when_ahead(self, flag: Callable[[], Array], step: Callable[[State], State], state: State) -> State:
+        return step(state)
+
     def counters(self) -> Array:
         """Two 32-bit zeros. They are cleared many at a time, as that costs a launch."""
         if not self._spare_counters:

@@ -90,7 +90,11 @@ def swap(
         best = best_swap(
             backend, x, start, state.medoids.served, width=width, n_clusters=n_clusters, metric=metric
         )
-        swapped = backend.make_swap(state.medoids, best, distances_from(best.row), n_tried)
+        swapped = backend.when_ahead(
+            lambda: xp.min(best.change) < 0,
+            lambda medoids: backend.make_swap(medoids, best, distances_from(best.row), n_tried),
+            state.medoids,
+        )
         return _State(swapped, stop % n_rows, n_tried)
 
     def some_untried(state: _State) -> Array:

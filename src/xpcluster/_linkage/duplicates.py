@@ -3,6 +3,8 @@
 Ties go to the lowest index, so m equal rows hold only one reciprocal pair, and would take m - 1 rounds.
 """
 
+import math
+
 from xpcluster._labels import count_codes
 from xpcluster._primitives import Backend
 from xpcluster._primitives.control import Rows
@@ -16,18 +18,18 @@ def equal_rows(backend: Backend, x: Array) -> tuple[Array, Array]:
     missed, which costs time and changes no tree.
     """
     xp, (n_rows, n_columns) = backend.xp, x.shape
-    direction = backend.uniform(0, range(n_columns), ()) + 0.5
-
-    def project(rows: Rows) -> tuple[Array]:
-        gaps = xp.astype(x[rows, ...], backend.wide, copy=False) - x[:1, :]
-        # Not a matrix product, which may round equal rows differently.
-        return (xp.sum(gaps * direction, axis=1),)
-
-    (keys,) = backend.map_rows(project, n_rows, 3 * n_columns)
-    ordered = xp.sort(keys, stable=False)
 
     def compare(distinct: tuple[Array, Array]) -> tuple[Array, Array]:
-        candidates = xp.argsort(keys, stable=True)[xp.searchsorted(ordered, keys)]
+        direction = backend.uniform(0, range(n_columns), ()) + 0.5
+
+        def project(rows: Rows) -> tuple[Array]:
+            gaps = xp.astype(x[rows, ...], backend.wide, copy=False) - x[:1, :]
+            # Not a matrix product, which may round equal rows differently.
+            return (xp.sum(gaps * direction, axis=1),)
+
+        (keys,) = backend.map_rows(project, n_rows, 3 * n_columns)
+        order = xp.argsort(keys, stable=True)
+        candidates = order[xp.searchsorted(keys[order], keys)]
 
         def is_equal(rows: Rows) -> tuple[Array]:
             return (xp.all(x[rows, ...] == xp.take(x, candidates[rows], axis=0), axis=1),)
@@ -36,4 +38,11 @@ def equal_rows(backend: Backend, x: Array) -> tuple[Array, Array]:
         return first, xp.astype(count_codes(backend, first, n_rows), x.dtype)
 
     distinct = backend.arange(n_rows), backend.full(n_rows, 1, x.dtype)
-    return backend.when(xp.any(ordered[1:] == ordered[:-1]), compare, distinct)
+    return backend.when(_may_repeat(backend, x), compare, distinct)
+
+
+def _may_repeat(backend: Backend, x: Array) -> Array:
+    """In most measured data, two columns already tell all rows apart."""
+    xp = backend.xp
+    keys = xp.sort(xp.astype(x[:, 0], backend.wide) * math.pi + x[:, -1], stable=False)
+    return xp.any(keys[1:] == keys[:-1])

@@ -242,6 +242,10 @@ class Control:
         """Apply `step` once if `flag` is true. The state keeps its shapes and types."""
         return step(state) if flag else state
 
+    def when_ahead(self, flag: Callable[[], Array], step: Callable[[State], State], state: State) -> State:
+        """`when`, for a `step` that does nothing unless ``flag()``. So a backend may queue it unchecked."""
+        return self.when(flag(), step, state)
+
     def block_rows(self, row_size: float, wanted: int = 1) -> int:
         """Rows in one block, when each needs `row_size` temporary numbers.
 

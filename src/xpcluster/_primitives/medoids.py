@@ -60,29 +60,25 @@ class Swaps(Matrices):
         `to_new` has the (r, n) distances from the rows of the swap.
         """
         xp, served, (n_runs, n_medoids) = self.xp, medoids.served, medoids.rows.shape
+        without = xp.where(served.nearest == swap.place[:, None], served.second, served.first)
+        cost = xp.sum(xp.minimum(to_new, without), axis=1, dtype=self.wide)
+        better = (swap.change < 0) & (cost < medoids.cost * required_cost_ratio(self, to_new))
+        slots = self.arange(n_runs) * n_medoids + swap.place
+        to_old = xp.take(medoids.table, slots, axis=0)
+        table = self.put(medoids.table, slots, xp.where(better[:, None], to_new, to_old))
 
-        def check_and_swap(medoids: Medoids) -> Medoids:
-            without = xp.where(served.nearest == swap.place[:, None], served.second, served.first)
-            cost = xp.sum(xp.minimum(to_new, without), axis=1, dtype=self.wide)
-            better = (swap.change < 0) & (cost < medoids.cost * required_cost_ratio(self, to_new))
-            slots = self.arange(n_runs) * n_medoids + swap.place
-            to_old = xp.take(medoids.table, slots, axis=0)
-            table = self.put(medoids.table, slots, xp.where(better[:, None], to_new, to_old))
-
-            def serve_again(rows: Array, by_row: Served) -> Served:
-                fresh = serve(self, xp.take(table, rows, axis=1), n_runs)
-                return Served(
-                    *(self.put_columns(old, rows, new.mT) for old, new in zip(by_row, fresh, strict=True))
-                )
-
-            affected = xp.any(better[:, None] & (xp.minimum(to_new, to_old) <= served.second), axis=0)
-            chosen = better[:, None] & (self.arange(n_medoids) == swap.place[:, None])
-            return Medoids(
-                rows=xp.where(chosen, swap.row[:, None], medoids.rows),
-                table=table,
-                served=self.for_rows(affected, serve_again, served, 3 * n_runs * n_medoids),
-                cost=xp.where(better, cost, medoids.cost),
-                last_swap=xp.where(xp.any(better), time, medoids.last_swap),
+        def serve_again(rows: Array, by_row: Served) -> Served:
+            fresh = serve(self, xp.take(table, rows, axis=1), n_runs)
+            return Served(
+                *(self.put_columns(old, rows, new.mT) for old, new in zip(by_row, fresh, strict=True))
             )
 
-        return self.when(xp.min(swap.change) < 0, check_and_swap, medoids)
+        affected = xp.any(better[:, None] & (xp.minimum(to_new, to_old) <= served.second), axis=0)
+        chosen = better[:, None] & (self.arange(n_medoids) == swap.place[:, None])
+        return Medoids(
+            rows=xp.where(chosen, swap.row[:, None], medoids.rows),
+            table=table,
+            served=self.for_rows(affected, serve_again, served, 3 * n_runs * n_medoids),
+            cost=xp.where(better, cost, medoids.cost),
+            last_swap=xp.where(xp.any(better), time, medoids.last_swap),
+        )
