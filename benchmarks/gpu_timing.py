@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import xpcluster as xc
-from xpcluster._dispatch import backend_for
+from xpcluster._runtime.dispatch import backend_for
 
 SETTINGS = json.loads(os.environ.get("XPCLUSTER_GPU_SETTINGS", "{}"))
 """From `gpu.py`: results, rehearsal_rows, embeddings, profile, warming and deadline."""

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import xpcluster as xc
-from xpcluster._dispatch import backend_for
-from xpcluster._precomputed import distances_to
+from xpcluster._data.given_distances import CondensedDistances
+from xpcluster._runtime.dispatch import backend_for
 
 rng = np.random.default_rng(0)
 
@@ -31,7 +31,7 @@ def pairs():
     vector, rows = xc.pdist(x), np.array([0, 60_000, n_rows - 1])
     assert len(vector) > 2**31
     assert_allclose(vector[-45:], xc.pdist(x[-10:]))
-    assert_allclose(distances_to(backend_for(x), vector, rows, n_rows, None), cdist(x, x[rows]), rtol=1e-6)
+    assert_allclose(CondensedDistances(vector).to_rows(backend_for(x), rows), cdist(x, x[rows]), rtol=1e-6)
     yield "pdist, and look-ups in it"
     del vector
     tree = xc.linkage(x, "single")

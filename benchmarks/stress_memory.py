@@ -20,8 +20,8 @@ import warnings
 import numpy as np
 
 import xpcluster as xc
-from xpcluster import _memory
 from xpcluster._primitives.control import Control
+from xpcluster._system import budget, limits
 
 
 def labels(x):
@@ -76,7 +76,7 @@ else:
 
 
 def status(field):
-    return int(_memory._fields(_memory._PROC / "self/status")[field]) * 1024
+    return int(limits._fields(limits._PROC / "self/status")[field]) * 1024
 
 
 def in_fork(work):
@@ -97,7 +97,7 @@ def in_fork(work):
 
 def stated_and_peak(call, x):
     """The most that any check asked for, on top of what the job held by then; and the most that it held."""
-    (_memory._PROC / "self/clear_refs").write_text("5")
+    (limits._PROC / "self/clear_refs").write_text("5")
     before, stated = status("RssAnon"), [0]
     Control.require = lambda _, n_bytes, *words: stated.append(n_bytes + status("RssAnon") - before)
     call(x)
@@ -106,9 +106,9 @@ def stated_and_peak(call, x):
 
 def under_limit(call, x, kind, free):
     resource.setrlimit(getattr(resource, kind), (2**33, resource.RLIM_INFINITY))
-    limit = 2**33 - _memory.free_host_memory() + int(free)
+    limit = 2**33 - limits.free_host_memory() + int(free)
     resource.setrlimit(getattr(resource, kind), (limit, resource.RLIM_INFINITY))
-    _memory._default_budgets.cache_clear()
+    budget._default_budgets.cache_clear()
     start = time.process_time()
     try:
         call(x)
@@ -143,7 +143,7 @@ def main(wanted):
             *(f"{end:>11}" for end in ends),
             flush=True,
         )
-    for kind, (usage, _) in _memory._PROCESS_LIMITS.items() if not wanted or "cold" in wanted else ():
+    for kind, (usage, _) in limits._PROCESS_LIMITS.items() if not wanted or "cold" in wanted else ():
         for free in range(50, 950, 130):
             run = subprocess.run(
                 [sys.executable, "-c", COLD, kind, usage, str(free)], capture_output=True, text=True

@@ -16,7 +16,7 @@ from sklearn import cluster, decomposition, manifold, metrics, preprocessing
 import xpcluster as xc
 from inputs import load
 from peers import close, host, in_r, linkage_peers, lloyd_peers, same_heights
-from xpcluster._metrics import METRICS
+from xpcluster._data.metrics import METRICS
 
 SMALL = "mixture 50 x 8 float64"
 LAYOUTS = [f"mixture 500000 x 50 {layout}" for layout in ("fortran", "strided", "read-only")]

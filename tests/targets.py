@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xpcluster as xc
-from xpcluster._dispatch import backend_for, library_of
+from xpcluster._runtime.dispatch import backend_for, library_of
 from xpcluster_numpy.plain import NumpyBackend
 
 # "numpy" is plain NumPy and "numba" its compiled kernels, each forced at every size.

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
 import xpcluster as xc
-from xpcluster import _dispatch
+from xpcluster._runtime import dispatch
 
 GOOD = np.array([[0.0, 1], [1, 2], [5, 5], [6, 5]])
 ON_ROWS = {
@@ -183,7 +183,7 @@ def test_data_of_two_libraries():
 @pytest.mark.parametrize(("backend", "extra"), [("cupy", "cuda13"), ("jax", "jax")])
 def test_a_missing_extra_names_its_install_command(monkeypatch, backend, extra):
     monkeypatch.setitem(sys.modules, backend, None)
-    monkeypatch.setattr(_dispatch, "_load", _dispatch._load.__wrapped__)
+    monkeypatch.setattr(dispatch, "_load", dispatch._load.__wrapped__)
     with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
         xc.asarray(GOOD, backend)
 

@@ -10,8 +10,8 @@ from sklearn.decomposition import PCA
 import xpcluster as xc
 from oracles import aligned, blobs, first_appearance
 from xpcluster import _cluster
-from xpcluster._dispatch import backend_for
 from xpcluster._gap import RULES
+from xpcluster._runtime.dispatch import backend_for
 
 
 def three_groups(rng, n_rows):

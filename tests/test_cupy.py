@@ -100,7 +100,7 @@ def costs_between(device, monkeypatch):
         yield measure
 
 
-def test_seeding_and_routine_iterations_never_wait(device, costs_between):
+def test_seeding_and_queued_iterations_never_wait(device, costs_between):
     # The centers creep along this line for many iterations.
     x, start = device.round(np.linspace(0, 1, 120)[:, None] ** 2), np.array([[0.0], [0.07], [0.26]])
     kmeans = functools.partial(xc.kmeans, device.asarray(x), tol=0, n_init=1)

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial import distance
 
 import xpcluster as xc
-from xpcluster._metrics import METRICS
+from xpcluster._data.metrics import METRICS
 from xpcluster._primitives import pairs
 
 f4 = np.float32

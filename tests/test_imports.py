@@ -1,4 +1,4 @@
-"""Imports point one way: doors -> algorithms -> primitives <- backends."""
+"""Imports point one way: from the doors through the algorithms to the primitives, which backends extend."""
 
 import ast
 import graphlib
@@ -11,40 +11,36 @@ FILES = {
     for folder in ("src", "backends")
     for path in (ROOT / folder).rglob("*.py")
 }
-LAYERS = {
-    "__main__": "command",
-    "_cli": "command",
-    "plot": "plot",
-    "sklearn": "sklearn",
-    "_primitives": "primitives",
-    "_loading": "base",
-    "_memory": "base",
-    "_typing": "base",
-}
-MAY_IMPORT = {
-    "command": {"plot", "algorithms", "primitives", "base"},
-    "plot": {"algorithms", "base"},
-    "sklearn": {"algorithms", "primitives", "base"},
-    "algorithms": {"primitives", "base"},
-    "primitives": {"base"},
-    "base": set(),
-    "xpcluster_cupy": {"xpcluster_numpy", "primitives", "base"},  # Its serial steps run on the host.
-    "xpcluster_jax": {"xpcluster_numpy", "primitives", "base"},  # So do large jobs on its CPU device.
-}
-BACKENDS_MAY_IMPORT = {"primitives", "base"}
+# From the top down. A module may import from its own rank and from those below.
+RANKS = [
+    "__main__ _cli",
+    "plot sklearn",
+    "__init__",
+    "_self_check",
+    "_cluster _compare _diana _distances _eigen _gap _kmeans _kmedoids _linkage _mds _methods _middle_out"
+    " _pca _scale _silhouette _smacof _tree",
+    "_data",
+    "_results",
+    "_runtime",
+    "xpcluster_cupy xpcluster_jax",
+    "xpcluster_numpy",  # The other backends use it for their work on the host.
+    "_primitives",
+    "_system",
+]
+RANK_OF = {part: rank for rank, parts in enumerate(RANKS) for part in parts.split()}
 
 
-def layer_of(module):
-    package, part, *_ = [*module.split("."), ""]
-    return LAYERS.get(part, "algorithms") if package == "xpcluster" else package
+def part_of(module):
+    package, part, *_ = [*module.split("."), "__init__"]
+    return part if package == "xpcluster" else package
 
 
-def imports_of(module, *, deferred):
-    """The project's modules that this one imports; if `deferred`, also in functions and for types only."""
+def imports_of(module):
+    """The project's modules that this one imports, also in functions and for types only."""
     tree = ast.parse(FILES[module].read_text(encoding="utf-8"))
     package = module if FILES[module].stem == "__init__" else module.rpartition(".")[0]
     found = set()
-    for node in ast.walk(tree) if deferred else tree.body:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
@@ -54,20 +50,27 @@ def imports_of(module, *, deferred):
     return found & FILES.keys()
 
 
-def test_imports_point_one_way():
-    crossings = [
-        (module, target)
-        for module in FILES
-        for target in imports_of(module, deferred=True)
-        if layer_of(target) != layer_of(module)
-    ]
-    assert ("xpcluster._cli.report", "xpcluster.plot") in crossings
-    assert [
-        (module, target)
-        for module, target in crossings
-        if layer_of(target) not in MAY_IMPORT.get(layer_of(module), BACKENDS_MAY_IMPORT)
-    ] == []
+IMPORTS = {module: imports_of(module) for module in FILES}
+CROSSINGS = {(part_of(module), part_of(target)) for module in FILES for target in IMPORTS[module]}
+
+
+def test_every_part_has_a_rank():
+    assert set(map(part_of, FILES)) == set(RANK_OF)
+
+
+def test_imports_point_down():
+    assert ("_cli", "plot") in CROSSINGS
+    assert {(part, target) for part, target in CROSSINGS if RANK_OF[target] < RANK_OF[part]} == set()
+
+
+def test_backends_are_loaded_only_by_name():
+    backends = {part for part in RANK_OF if part.startswith("xpcluster_")}
+    assert {part for part, target in CROSSINGS if target in backends} == backends
+
+
+def test_pictures_use_no_primitives():
+    assert not CROSSINGS & {("plot", "_primitives"), ("plot", "sklearn"), ("sklearn", "plot")}
 
 
 def test_no_imports_form_a_cycle():
-    graphlib.TopologicalSorter({module: imports_of(module, deferred=False) for module in FILES}).prepare()
+    graphlib.TopologicalSorter(IMPORTS).prepare()

@@ -42,7 +42,7 @@ def test_distances_are_streamed_when_the_matrix_would_not_fit(rng, monkeypatch):
     x = blobs(rng, 900, 20)
     held = xc.kmedoids(x, 5, init="random", n_init=1)
     monkeypatch.setattr(Backend, "free_memory", lambda self: 2**22)
-    monkeypatch.setattr("xpcluster._kmedoids.fit._matrix", None)
+    monkeypatch.setattr("xpcluster._data.given_distances._matrix", None)
     with xc.memory_budget(2**21):
         assert np.array_equal(xc.kmedoids(x, 5, init="random", n_init=1).medoids, held.medoids)
 

@@ -16,6 +16,7 @@ from xpcluster._linkage.merging import _Driver, merge_all, merge_closest
 from xpcluster._linkage.stores import MeansStore
 from xpcluster._primitives import Backend, search, staged
 from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.points import plain_points
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs
 
 
@@ -87,7 +88,7 @@ def _offer(backend, matrix, ledger, merges):
 
 @staged
 def _shortlist(backend, x, groups, rows):
-    points, frame = search.sketched(backend, search.plain_points(backend, x, groups), 10**9)
+    points, frame = search.sketched(backend, plain_points(backend, x, groups), 10**9)
     return search.shortlist(backend, points, rows, points, frame, 4)
 
 

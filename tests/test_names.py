@@ -11,7 +11,7 @@ import pytest
 import xpcluster as xc
 from optional import LazyModule
 from oracles import blobs
-from xpcluster import _progress
+from xpcluster._runtime import progress
 
 pl = LazyModule("polars")
 
@@ -122,8 +122,8 @@ def test_a_stray_text_column_in_polars():
 @pytest.mark.parametrize("call", sorted(set(FITS) - {"pca", "mds"}))
 def test_progress_is_shown_only_on_request(rng, monkeypatch, call):
     x, shown = blobs(rng, 40, 3), io.StringIO()
-    monkeypatch.setattr(_progress, "_DELAY_SECONDS", 0)
-    monkeypatch.setattr(_progress, "_REFRESH_SECONDS", 0)
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
+    monkeypatch.setattr(progress, "_REFRESH_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", shown)
     quiet = FITS[call](x)
     assert not shown.getvalue()

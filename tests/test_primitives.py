@@ -7,12 +7,13 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist, pdist, squareform
 
 from oracles import blobs, merged_row
+from xpcluster._data.metrics import METRICS, find_metric
 from xpcluster._linkage.methods import find_method
-from xpcluster._metrics import METRICS, find_metric
 from xpcluster._primitives import pairs, search, staged
 from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._primitives.records import Moments, Pairs, Points, Served, Standardizer
+from xpcluster._primitives.points import plain_points
+from xpcluster._primitives.records import Moments, NearestMedoids, Pairs, Points, Standardizer
 
 KERNEL_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
 pytestmark = pytest.mark.usefixtures("small_budget")
@@ -202,7 +203,7 @@ def test_two_nearest_gives_ties_to_the_lowest_index(target, run, rng, metric):
     x, (kernel, oracle) = rng.integers(2, size=(150, 5)).astype(float), kernel_and_oracle(metric, 5)
 
     def nearest(backend, x):
-        points = search.plain_points(backend, x, backend.arange(150))
+        points = plain_points(backend, x, backend.arange(150))
         return backend.two_nearest(points, backend.arange(150), points, kernel)
 
     target.assert_equal(run(nearest, x).index, (oracle(x, x) + np.diag(np.full(150, np.inf))).argmin(axis=1))
@@ -426,8 +427,8 @@ def test_assign_settles_close_calls_from_differences(target, run, rng):
         target.assert_equal(labels, [cdist(x, centers[0]).argmin(axis=1)])
 
 
-def test_advance_means_moves_only_routine_runs(target, run, rng):
-    # The runs: routine, no row moved, an empty cluster, worn weight, worn squares, a small shift.
+def test_advance_means_moves_only_runs_that_need_no_checks(target, run, rng):
+    # The runs: one that advances, no row moved, an empty cluster, lost weight, lost squares, a small shift.
     centers, offset = (target.round(rng.normal(size=(6, 5, 70))) for _ in range(2))
     weight, square, moved, least = np.full((6, 5), 3.0), np.full((6, 5), 900.0), np.ones(6, int), np.zeros(6)
     peak_weight, peak_square = weight.copy(), square.copy()
@@ -439,8 +440,8 @@ def test_advance_means_moves_only_routine_runs(target, run, rng):
         sums = Moments(moved, backend.full((6, 5), 2, backend.index), *sums)
         return backend.advance_means(Clusters(centers, sums, peak_square, peak_weight), sums, least)
 
-    found, routine = run(advance, centers, moved, least, peak_square, peak_weight, weight, offset, square)
-    assert list(target.host(routine, "b")) == [True] + [False] * 5
+    found, advanced = run(advance, centers, moved, least, peak_square, peak_weight, weight, offset, square)
+    assert list(target.host(advanced, "b")) == [True] + [False] * 5
     step = np.zeros_like(offset)
     step[0] = offset[0] / 3
     target.assert_close(found.centers, centers + step)
@@ -577,9 +578,9 @@ def test_swap_costs_are_the_changes_in_total_distance(target, run, rng, start, w
     )
     ordered = np.sort(matrix[medoids], axis=1)
 
-    def costs(backend, matrix, *served):
+    def costs(backend, matrix, *assigned):
         changes = backend.swap_costs(
-            matrix, backend.full((), start, backend.index), width, Served(*served), 4
+            matrix, backend.full((), start, backend.index), width, NearestMedoids(*assigned), 4
         )
         return backend.xp.astype(changes, matrix.dtype)
 

@@ -5,8 +5,8 @@ import pytest
 
 import xpcluster as xc
 from oracles import aligned, first_appearance
-from xpcluster._dispatch import backend_for
 from xpcluster._gap import RULES
+from xpcluster._runtime.dispatch import backend_for
 
 pytestmark = pytest.mark.dtype("float64")
 

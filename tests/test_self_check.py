@@ -12,8 +12,8 @@ import xpcluster as xc
 from test_package import run_python
 from test_triton import declared_kernels
 from triton_interpreter import LAUNCH_LOG
-from xpcluster import _dispatch
 from xpcluster._cli import main
+from xpcluster._runtime import dispatch
 from xpcluster._self_check import running
 from xpcluster._self_check.comparing import JobCheck
 from xpcluster._self_check.jobs import JOBS
@@ -48,9 +48,9 @@ def blamed(library):
     return [fault.primitive for fault in check.backends[library].faults]
 
 
-@pytest.mark.parametrize("library", _dispatch.PLUGINS)
+@pytest.mark.parametrize("library", dispatch.PLUGINS)
 def test_a_healthy_backend_passes_and_every_override_is_reached(library):
-    backend, status = _dispatch.probe(library)
+    backend, status = dispatch.probe(library)
     if backend is None:
         pytest.skip(status)
     check = xc.check_backends(library)
@@ -136,10 +136,10 @@ def test_an_unusable_backend_is_reported_and_does_not_fail(monkeypatch):
     def missing(library):
         raise ImportError("it is not installed")
 
-    monkeypatch.setattr(_dispatch, "_load", missing)
+    monkeypatch.setattr(dispatch, "_load", missing)
     check = xc.check_backends()
     assert check.passed
-    assert str(check).count("not usable: it is not installed") == len(_dispatch.PLUGINS)
+    assert str(check).count("not usable: it is not installed") == len(dispatch.PLUGINS)
 
 
 def test_an_unknown_backend_is_refused():

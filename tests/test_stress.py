@@ -20,10 +20,10 @@ import threadpoolctl
 import xpcluster as xc
 from stress_calls import CALLS, assert_same, readings, run, table
 from targets import Target
-from xpcluster._dispatch import backend_for
-from xpcluster._loading import import_whole
-from xpcluster._metrics import find_metric
+from xpcluster._data.metrics import find_metric
 from xpcluster._primitives import pairs
+from xpcluster._runtime.dispatch import backend_for
+from xpcluster._system.loading import import_whole
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels import distances
 

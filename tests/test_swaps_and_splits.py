@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import pdist, squareform
 
 from xpcluster._primitives import staged
-from xpcluster._primitives.medoids import Medoids, Swap, serve
+from xpcluster._primitives.medoids import Medoids, Swap, nearest_medoids
 
 
 def city_blocks(rng, n_rows):
@@ -19,14 +19,14 @@ def costs_of(matrix, medoids):
 
 def start_from(backend, matrix, rows):
     table = backend.xp.take(matrix, backend.xp.reshape(rows, (-1,)), axis=0)
-    served = serve(backend, table, rows.shape[0])
-    cost = backend.xp.sum(served.first, axis=1, dtype=backend.wide)
-    return Medoids(rows + 0, table, served, cost, backend.full((), 0, backend.index))
+    assigned = nearest_medoids(backend, table, rows.shape[0])
+    cost = backend.xp.sum(assigned.first, axis=1, dtype=backend.wide)
+    return Medoids(rows + 0, table, assigned, cost, backend.full((), 0, backend.index))
 
 
 @staged
 def _best_swap(backend, matrix, rows, *, start, width):
-    best = backend.best_swap(matrix, start, width, start_from(backend, matrix, rows).served, rows.shape[1])
+    best = backend.best_swap(matrix, start, width, start_from(backend, matrix, rows).assigned, rows.shape[1])
     return best._replace(change=backend.xp.astype(best.change, matrix.dtype))
 
 
@@ -62,7 +62,7 @@ def _make_swap(backend, matrix, rows, swap):
     return after._replace(cost=backend.xp.astype(after.cost, matrix.dtype))
 
 
-def test_make_swap_serves_rows_anew_only_where_the_cost_falls(target, rng):
+def test_make_swap_reassigns_rows_only_where_the_cost_falls(target, rng):
     matrix, medoids = city_blocks(rng, 300), np.tile(np.arange(18), (3, 1))
     costs = costs_of(matrix, np.where(np.arange(18) == 17, np.arange(300)[:, None], medoids[0]))
     assert costs.min() < costs[17] < costs.max()
@@ -74,9 +74,9 @@ def test_make_swap_serves_rows_anew_only_where_the_cost_falls(target, rng):
     medoids[0, 17] = costs.argmin()
     target.assert_equal(after.rows, medoids)
     target.assert_close(after.table, matrix[medoids.ravel()])
-    target.assert_equal(after.served.nearest, matrix[medoids].argmin(axis=1))
-    target.assert_close(after.served.first, np.sort(matrix[medoids], axis=1)[:, 0])
-    target.assert_close(after.served.second, np.sort(matrix[medoids], axis=1)[:, 1])
+    target.assert_equal(after.assigned.nearest, matrix[medoids].argmin(axis=1))
+    target.assert_close(after.assigned.first, np.sort(matrix[medoids], axis=1)[:, 0])
+    target.assert_close(after.assigned.second, np.sort(matrix[medoids], axis=1)[:, 1])
     target.assert_close(after.cost, costs_of(matrix, medoids))
     assert int(after.last_swap) == 9
 

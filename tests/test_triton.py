@@ -16,14 +16,15 @@ import pytest
 
 from targets import Target
 from triton_interpreter import LAUNCH_LOG
+from xpcluster._data.metrics import METRICS
 from xpcluster._linkage.merging import merge_closest
 from xpcluster._linkage.methods import METHODS
-from xpcluster._metrics import METRICS
 from xpcluster._primitives import search
 from xpcluster._primitives.centers import Clusters
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.medoids import Medoids
-from xpcluster._primitives.records import Frame, Ledger, Neighbours, Served, Standardizer
+from xpcluster._primitives.points import plain_points
+from xpcluster._primitives.records import Frame, Ledger, NearestMedoids, Neighbours, Standardizer
 from xpcluster._primitives.shortlists import Shortlists
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
@@ -41,7 +42,7 @@ INTERPRETED = {
         "test_moments_sum_the_moved_rows",
         "test_capped_squares",
         "test_assign_settles_close_calls_from_differences[triton-float32]",
-        "test_advance_means_moves_only_routine_runs",
+        "test_advance_means_moves_only_runs_that_need_no_checks",
         "test_best_trial_lowers_the_total_most[triton-float32-True]",
         "test_sample_rows_inverts_the_running_sums[triton-float32]",
         "test_large_distance_blocks_keep_the_digits_of_close_pairs",
@@ -67,7 +68,7 @@ INTERPRETED = {
     ],
     "test_swaps_and_splits.py": [
         "test_best_swap_is_the_first_lowest_change[triton-float32-50-33]",
-        "test_make_swap_serves_rows_anew_only_where_the_cost_falls[triton-float32]",
+        "test_make_swap_reassigns_rows_only_where_the_cost_falls[triton-float32]",
         "test_splinters_follow_the_book[triton-float32]",
     ],
     "test_distances.py": [
@@ -142,7 +143,7 @@ def test_screen_bound_holds_when_every_rounding_widens_the_gap(kernels, steps):
     x = kernels.asarray(np.repeat([[1024.499], [1024.501 + steps]], n_columns, axis=1))
     frame = Frame(kernels.asarray(np.zeros(n_columns)), kernels.asarray(1.0))
     sketch, norms = backend.sketch(x, None, frame, backend.sketch_dtype(x.dtype, 1e9))
-    points = search.plain_points(backend, x, backend.arange(2))._replace(sketch=sketch, norms=norms)
+    points = plain_points(backend, x, backend.arange(2))._replace(sketch=sketch, norms=norms)
     screened = float(backend.screen(points, backend.arange(1), points, 0).beyond[0])
     absolute, relative = backend.screen_error(sketch.dtype, n_columns)
     true = n_columns * float(x[1, 0] - x[0, 0]) ** 2
@@ -156,7 +157,7 @@ def test_search_joins_many_shares_and_long_rows(kernels, rng, monkeypatch):
         x, rows = rng.integers(3, size=(n_rows, n_columns)).astype(float), np.array([0, 7, n_rows - 1])
         squares = ((x[rows, None] - x) ** 2).sum(axis=2)
         squares[np.arange(3), rows] = np.inf
-        points = search.plain_points(backend, kernels.asarray(x), backend.arange(n_rows))
+        points = plain_points(backend, kernels.asarray(x), backend.arange(n_rows))
         sketch = backend.xp.astype(points.anchors, np.float16)
         points = points._replace(sketch=sketch, norms=kernels.asarray((x * x).sum(axis=1)))
         arguments = (points, kernels.asarray(rows), points)
@@ -217,7 +218,7 @@ def compiler(not_interpreting, monkeypatch):
 
 
 def some_points(backend, dtype, n_rows=300, n_columns=128):
-    return search.plain_points(backend, np.ones((n_rows, n_columns), dtype), np.arange(n_rows))
+    return plain_points(backend, np.ones((n_rows, n_columns), dtype), np.arange(n_rows))
 
 
 def screen(backend, dtype, n_rows=300, n_columns=128):
@@ -274,9 +275,9 @@ def run_center_kernels(backend, dtype, n_rows=300, n_columns=128, weights=None):
 def run_passes(backend, dtype, n_rows=300, n_columns=128):
     x, matrix, rows = np.ones((n_rows, n_columns), dtype), np.ones((n_rows, n_rows), dtype), np.arange(n_rows)
     backend.largest_magnitude(x)
-    served, wide = Served(rows[None], matrix[:1], matrix[:1]), np.ones(n_rows)
-    swap = backend.best_swap(matrix, 0, 16, served, 3)
-    medoids = Medoids(rows[None, :3], matrix[:3], served, wide[:1], np.array(0))
+    assigned, wide = NearestMedoids(rows[None], matrix[:1], matrix[:1]), np.ones(n_rows)
+    swap = backend.best_swap(matrix, 0, 16, assigned, 3)
+    medoids = Medoids(rows[None, :3], matrix[:3], assigned, wide[:1], np.array(0))
     backend.make_swap(medoids, swap, backend.matrix_rows(matrix, swap.row), n_rows)
     backend.group_extents(matrix, rows)
     backend.splinters(matrix, rows, wide, wide, rows > 0)

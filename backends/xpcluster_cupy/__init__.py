@@ -1,7 +1,7 @@
 """The CuPy backend. CuPy is imported on first use, so that the kernels can be checked without it."""
 
 from xpcluster._primitives import Backend
-from xpcluster._typing import Array, ArrayLike, DType
+from xpcluster._system.typing import Array, ArrayLike, DType
 
 
 def is_usable() -> bool:

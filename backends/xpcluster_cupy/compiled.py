@@ -8,7 +8,7 @@ import cupy
 import triton
 import triton.language as tl
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy import driver
 from xpcluster_cupy.kernels.launching import Grid
 from xpcluster_cupy.overrides import KernelBackend

@@ -4,7 +4,7 @@ import types
 
 import array_api_compat.cupy as compatible
 
-from xpcluster._typing import Array, Namespace
+from xpcluster._system.typing import Array, Namespace
 
 
 def _vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 import xpcluster_numpy
 from xpcluster._primitives import Backend
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 # About how many array operations one edge is worth in uncompiled union-find.
 _WORK_PER_EDGE = 64

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpcluster._memory import has_chosen_budget
-from xpcluster._primitives.records import RESULT_TYPES
-from xpcluster._typing import Array, ArrayLike, DType
-from xpcluster_jax.backend import JaxBackend
+from xpcluster._primitives.records import ARRAY_RECORDS
+from xpcluster._system.budget import has_chosen_budget
+from xpcluster._system.typing import Array, ArrayLike, DType
+from xpcluster_jax.hosted import EntryBackend
 from xpcluster_jax.smooth import PLAIN
 
-for _result_type in RESULT_TYPES:
-    jax.tree_util.register_dataclass(_result_type)
+for _record in ARRAY_RECORDS:
+    jax.tree_util.register_dataclass(_record)
 
 
 @functools.cache
@@ -22,13 +22,13 @@ def _device_budget(device: jax.Device) -> int:
     return min((device.memory_stats() or {}).get("bytes_limit", 0) // 32, 2**31)
 
 
-def backend_for(array: Array, budget: int) -> JaxBackend:
+def backend_for(array: Array, budget: int) -> EntryBackend:
     traced = isinstance(array, jax.core.Tracer)
     home = jax.devices()[0] if traced else min(array.devices(), key=lambda device: device.id)
     if home.platform != "cpu" and not has_chosen_budget():
         budget = max(budget, _device_budget(home))
     # New arrays name no device, so they follow the data, also when it is traced or sharded.
-    return JaxBackend(PLAIN, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+    return EntryBackend(PLAIN, None, budget, home, jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
 
 
 def asarray(values: ArrayLike, dtype: DType) -> Array:

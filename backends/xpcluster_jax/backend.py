@@ -15,7 +15,7 @@ from jax import lax
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import BlockFunction, Count, Function, Rows, State, add_parts
 from xpcluster._primitives.records import Nearest
-from xpcluster._typing import Array, DType, Namespace
+from xpcluster._system.typing import Array, DType, Namespace
 from xpcluster_jax.smooth import SMOOTH
 
 # A block of this many multiply-adds keeps a GPU busy for far longer than one trip of a loop takes.
@@ -68,18 +68,6 @@ class JaxBackend(Backend):
     def describe(self) -> str:
         steps = f"jitted steps on {self.home.platform}, x64 {'on' if self.x64 else 'off'}"
         return steps + "; numba kernels for large jobs outside jit" * (self.home.platform == "cpu")
-
-    def for_work(self, n_operations: float) -> Any:
-        if self.home.platform != "cpu" or n_operations <= self.kernels_above or type(self) is not JaxBackend:
-            return self
-        from xpcluster_jax.hosted import HostedBackend
-
-        return HostedBackend(self.xp, self.device, self.budget, self.home, self.x64)
-
-    def for_rows_of(self, x: Array) -> Any:
-        from xpcluster_jax.sharded import for_mesh
-
-        return for_mesh(self, x)
 
     def contiguous(self, x: Array) -> Array:
         return x
@@ -141,16 +129,16 @@ class JaxBackend(Backend):
         )
         return result
 
-    def spoiled(self, result: State, flag: Array) -> State:
-        def spoil(leaf: Array) -> Array:
+    def invalidated(self, result: State, flag: Array) -> State:
+        def invalidate(leaf: Array) -> Array:
             if not isinstance(leaf, jax.Array):
                 return leaf
             if jnp.issubdtype(leaf.dtype, jnp.floating):  # A product, so that gradients are NaN too.
                 return leaf * jnp.where(flag, jnp.nan, 1).astype(leaf.dtype)
             return jnp.where(flag, False if leaf.dtype == bool else jnp.array(-1).astype(leaf.dtype), leaf)
 
-        spoiled: State = jax.tree.map(spoil, result)
-        return spoiled
+        invalidated: State = jax.tree.map(invalidate, result)
+        return invalidated
 
     def is_key(self, seed: Any) -> bool:
         if not isinstance(seed, jax.Array):

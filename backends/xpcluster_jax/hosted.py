@@ -12,8 +12,9 @@ import numpy as np
 import xpcluster_numpy
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Function
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_jax.backend import JaxBackend
+from xpcluster_jax.sharded import MeshAwareBackend
 
 
 def _is_known(leaf: Any) -> bool:
@@ -34,7 +35,17 @@ def _largest_magnitude(backend: Backend, x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class HostedBackend(JaxBackend):
+class EntryBackend(MeshAwareBackend):
+    """What each call starts on. It hands large jobs on the CPU to a `HostedBackend`."""
+
+    def for_work(self, n_operations: float) -> Any:
+        if self.home.platform != "cpu" or n_operations <= self.kernels_above:
+            return self
+        return HostedBackend(self.xp, self.device, self.budget, self.home, self.x64)
+
+
+@dataclass(frozen=True)
+class HostedBackend(MeshAwareBackend):
     """A step that is traced, or whose arrays are spread over devices, is still compiled by JAX."""
 
     @property
@@ -53,7 +64,7 @@ class HostedBackend(JaxBackend):
         def call(_: JaxBackend, *arrays: Any, **static: Any) -> Any:
             leaves = jax.tree.leaves(arrays)
             if not all(map(_is_known, leaves)):
-                compiling = JaxBackend(self.xp, self.device, self.budget, self.home, self.x64)
+                compiling = EntryBackend(self.xp, self.device, self.budget, self.home, self.x64)
                 return compiling.stage(function)(compiling, *arrays, **static)
             kernels = self._kernels
             with kernels.scope():

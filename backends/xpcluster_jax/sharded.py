@@ -12,11 +12,11 @@ from jax.sharding import PartitionSpec as P
 
 from xpcluster._primitives.control import BlockFunction, Function
 from xpcluster._primitives.records import Assignment, Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_jax.backend import JaxBackend
 
 
-def for_mesh(backend: JaxBackend, x: Array) -> JaxBackend:
+def _for_mesh(backend: JaxBackend, x: Array) -> JaxBackend:
     """The backend for the rows of `x`, which may be spread over several devices."""
     sharding = jax.typeof(x).sharding
     mesh, spec = sharding.mesh, sharding.spec if backend.is_traced(x) else getattr(x.sharding, "spec", ())
@@ -57,7 +57,15 @@ def _automatic(function: Callable[..., Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class ShardedBackend(JaxBackend):
+class MeshAwareBackend(JaxBackend):
+    """It hands rows that lie on several devices to a `ShardedBackend`."""
+
+    def for_rows_of(self, x: Array) -> Any:
+        return _for_mesh(self, x)
+
+
+@dataclass(frozen=True)
+class ShardedBackend(MeshAwareBackend):
     """The `n_rows` rows are split along the mesh's `axes`."""
 
     mesh: Any

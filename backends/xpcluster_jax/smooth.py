@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 def _sqrt(x: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpcluster._typing import ArrayLike, DType
+from xpcluster._system.typing import ArrayLike, DType
 from xpcluster_numpy.plain import NumpyBackend
 
 

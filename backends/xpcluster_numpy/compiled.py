@@ -17,13 +17,13 @@ from xpcluster._primitives.records import (
     Ledger,
     Moments,
     Nearest,
+    NearestMedoids,
     Pairs,
     Points,
-    Served,
     Shortlist,
     Standardizer,
 )
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 from xpcluster_numpy import threads, union_find
 from xpcluster_numpy.kernels import (
     boxes,
@@ -121,8 +121,10 @@ class NumbaBackend(NumpyBackend):
     def group_extents(self, matrix: Array, groups: Array) -> tuple[Array, Array]:
         return group_kernels.group_extents(matrix, groups)
 
-    def swap_costs(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Array:
-        return group_kernels.swap_costs(matrix, int(start), width, served, n_medoids)
+    def swap_costs(
+        self, matrix: Array, start: Count, width: int, assigned: NearestMedoids, n_medoids: int
+    ) -> Array:
+        return group_kernels.swap_costs(matrix, int(start), width, assigned, n_medoids)
 
     def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
         return stress.stress_pulls(targets, weights, points)

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpcluster._loading import import_whole
-from xpcluster._memory import require_room_to_compile
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import SQUARES, Kernel
 from xpcluster._primitives.records import Moments
-from xpcluster._typing import Array, DType
+from xpcluster._system.limits import require_room_to_compile
+from xpcluster._system.loading import import_whole
+from xpcluster._system.typing import Array, DType
 from xpcluster_numpy.union_find import join_edges
 
 # einsum is several times faster than sum on short rows, but it does not add pairwise.

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from xpcluster._memory import most_helpers, n_cores
 from xpcluster._primitives.control import blocks
+from xpcluster._system.limits import most_helpers, n_cores
 
 Result = TypeVar("Result")
 

@@ -1,5 +1,6 @@
 """The whole analysis in one call, as R's ``eclust``."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -7,25 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._checks import check_concrete, check_count, check_flag, check_seed
-from xpcluster._dispatch import computed, running_on, to_host
+from xpcluster._data.entry import fitting
+from xpcluster._data.labels import count_codes
+from xpcluster._data.metrics import EUCLIDEAN
+from xpcluster._data.names import Names
+from xpcluster._data.observations import Observations
+from xpcluster._data.opening import observations_of
+from xpcluster._data.parts import take_rows
+from xpcluster._data.parts.opening import open_rows, require_rows
 from xpcluster._gap import GapResult, gap_statistic
-from xpcluster._labels import count_codes
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._mds import fit_mds, landmark_points
 from xpcluster._methods import MEANS_METHODS, Fit, Recipe, labels_of
-from xpcluster._metrics import EUCLIDEAN
-from xpcluster._names import Named, Names, Sheet, by_column, members
-from xpcluster._parts import Parts, take_rows
-from xpcluster._parts.opening import open_rows, require_rows
 from xpcluster._pca.fit import fit_pca
-from xpcluster._precomputed import Source, check_source, working_input
 from xpcluster._primitives import Backend
-from xpcluster._public import fitting
-from xpcluster._results import counted, listing, result, static, summary
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet, by_column
+from xpcluster._results.printing import counted, listing, members, summary
+from xpcluster._runtime.arguments import check_concrete, check_count, check_flag, check_seed
+from xpcluster._runtime.dispatch import computed, running_on, to_host
 from xpcluster._scale import check_centerable, z_scores
-from xpcluster._silhouette import sample_widths
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._silhouette import widths
+from xpcluster._system.typing import Array, ArrayLike
 
 _LIMITS = [10, 20, 40]
 _ROWS_PER_CLUSTER = 5
@@ -76,12 +81,12 @@ class ClusterResult(Named):
 
     def _sheets(self) -> dict[str, Callable[[], Sheet]]:
         def rows() -> Sheet:
-            widths = np.full(self.labels.shape[0], np.nan)
+            by_row = np.full(self.labels.shape[0], np.nan)
             if self.silhouette is not None:
-                widths[slice(None) if self.silhouette_rows is None else to_host(self.silhouette_rows)] = (
+                by_row[slice(None) if self.silhouette_rows is None else to_host(self.silhouette_rows)] = (
                     to_host(self.silhouette)
                 )
-            return self._by_row(cluster=self.labels, silhouette=widths, **by_column("xy", self.map))
+            return self._by_row(cluster=self.labels, silhouette=by_row, **by_column("xy", self.map))
 
         return {"rows": rows}
 
@@ -171,26 +176,22 @@ def cluster(
     with running_on(x) as backend:
         recipe = Recipe(method, metric, p, beta, check_seed(backend, seed))
         recipe.check()
-        source = check_source(backend, x, metric, p)
+        data = observations_of(backend, x, metric, p)
         limits = [check_count("max_clusters", max_clusters, 1)] if max_clusters is not None else _LIMITS
-        check_concrete(backend, "cluster", source.values)
+        check_concrete(backend, "cluster", data.values)
         if check_flag("scale", scale):
-            if source.metric is None:
-                raise ValueError("scale=True applies to rows, not to metric='precomputed'. Leave it out.")
-            sized = backend.for_work(4 * math.prod(source.values.shape))
-            require_rows(sized, "A scaled copy", source.values, copies=1)
-            check_centerable(sized, source.values)
-            source = source._replace(values=z_scores(sized, source.values))
-        x, n_rows, gap, gap_rows = source.values, source.n_rows, None, None
+            data = _scaled(backend, data)
+        x, n_rows = data.values, data.n_rows
+        gap = gap_rows = None
         if n_clusters is not None:
             n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
-        elif source.metric is None:
+        elif data.coordinates is None:
             raise ValueError("Choosing k needs rows. With metric='precomputed', pass n_clusters.")
         require_rows(backend, "An analysis", x, copies=2, row_size=16)  # For the silhouette and the map.
         # A tree comes first, so that one too large for memory is refused at once.
         tree = recipe.fit(x, 1) if recipe.one_tree else None
         if n_clusters is None:
-            working_input(backend.for_work(math.prod(x.shape)), source)
+            data.prepared(backend.for_work(math.prod(x.shape)))  # A sample could miss a bad value.
             gap_rows = _sample(backend, recipe.seed, n_rows, max(_GAP_ROWS, 20 * limits[-1]))
             rows = take_rows(backend, x, backend.arange(n_rows) if gap_rows is None else gap_rows)
             settings = {**recipe._asdict(), "method": "kmeans" if recipe.uses_means else method}
@@ -202,12 +203,22 @@ def cluster(
         fit = tree or recipe.fit(x, n_clusters)
         labels = computed(labels_of(fit, n_clusters))
 
-        backend = backend.for_work(source.work)
+        backend = backend.for_work(data.work)
         sizes = count_codes(backend, labels, n_clusters)
-        silhouette, silhouette_rows = _silhouette(backend, source, labels, sizes, recipe)
-        points, variance, map_rows = _map(backend, source, recipe.seed)
+        silhouette, silhouette_rows = _silhouette(backend, data, labels, sizes, recipe)
+        points, variance, map_rows = _map(backend, data, recipe.seed)
         arrays = (silhouette, points, variance, gap, gap_rows, silhouette_rows, map_rows)
         return ClusterResult(labels, sizes, fit, *arrays, n_clusters, method, metric, scale)
+
+
+def _scaled(backend: Backend, data: Observations) -> Observations:
+    if data.coordinates is None:
+        raise ValueError(f"scale=True applies to rows, not to metric={data.metric_name!r}. Leave it out.")
+    x = data.coordinates.rows
+    backend = backend.for_work(4 * math.prod(x.shape))
+    require_rows(backend, "A scaled copy", x, copies=1)
+    check_centerable(backend, x)
+    return dataclasses.replace(data, values=z_scores(backend, x))
 
 
 def _sample(backend: Backend, seed: Any, n_rows: int, size: int) -> Array | None:
@@ -217,21 +228,22 @@ def _sample(backend: Backend, seed: Any, n_rows: int, size: int) -> Array | None
 
 
 def _silhouette(
-    backend: Backend, source: Source, labels: Array, sizes: Array, recipe: Recipe
+    backend: Backend, data: Observations, labels: Array, sizes: Array, recipe: Recipe
 ) -> tuple[Array | None, Array | None]:
-    n_rows = source.n_rows
+    n_rows = data.n_rows
     if backend.read(backend.xp.count_nonzero(sizes)) in (1, n_rows):
         return None, None
     # The other methods have already paid for all the distances.
     size = max(_SILHOUETTE_PAIRS // n_rows, _FEWEST_WIDTHS) if recipe.uses_means else n_rows
     sample = _sample(backend, recipe.seed, n_rows, size)
-    x, rows = working_input(backend, source)[0], backend.arange(n_rows) if sample is None else sample
-    return sample_widths(backend, x, labels, rows, sizes, source.metric), sample
+    chosen = backend.arange(n_rows) if sample is None else sample
+    return widths(backend, data.prepared(backend)[0], labels, sizes, chosen), sample
 
 
-def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | None, Array | None]:
-    xp, x = backend.xp, source.values
-    if source.metric is not None and source.metric.name in (EUCLIDEAN.name, "sqeuclidean"):
+def _map(backend: Backend, data: Observations, seed: Any) -> tuple[Array, Array | None, Array | None]:
+    xp, coordinates = backend.xp, data.coordinates
+    if coordinates is not None and data.metric_name in (EUCLIDEAN.name, "sqeuclidean"):
+        x = coordinates.rows
         fit = fit_pca(backend, x, min(2, x.shape[1]))
         scores = computed(fit.scores)
         if x.shape[1] > 1:
@@ -240,9 +252,7 @@ def _map(backend: Backend, source: Source, seed: Any) -> tuple[Array, Array | No
             xp.concat([part, part * 0], axis=-1) for part in (scores, fit.explained_variance_ratio)
         )
         return points, ratios, None
-    if source.metric is None or source.n_rows <= _MAP_ROWS:
-        if isinstance(x, Parts):
-            source = source._replace(values=take_rows(backend, x, backend.arange(source.n_rows)))
-        return fit_mds(backend, source, 2).points, None, None
-    landmarks = _sample(backend, seed, source.n_rows, _LANDMARKS)
-    return computed(landmark_points(backend, source, landmarks, 2)), None, landmarks
+    if coordinates is None or data.n_rows <= _MAP_ROWS:
+        return fit_mds(backend, data.in_memory(backend), 2).points, None, None
+    landmarks = _sample(backend, seed, data.n_rows, _LANDMARKS)
+    return computed(landmark_points(backend, coordinates, landmarks, 2)), None, landmarks

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from xpcluster._checks import guarded
-from xpcluster._dispatch import library_of, running_on, to_host
-from xpcluster._labels import count_codes, encode
-from xpcluster._names import Named, Sheet, by_column
+from xpcluster._data.labels import count_codes, encode
 from xpcluster._primitives import Backend, staged
-from xpcluster._results import grid, result
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet, by_column
+from xpcluster._results.printing import grid
+from xpcluster._runtime.dispatch import library_of, running_on, to_host
+from xpcluster._runtime.guards import guarded
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @result

@@ -2,19 +2,19 @@
 
 from typing import NamedTuple
 
-from xpcluster import _gradients as gradients
-from xpcluster._dispatch import running_on
+from xpcluster._data.entry import fitting
+from xpcluster._data.names import Names
+from xpcluster._data.observations import Observations, edge_lengths
+from xpcluster._data.opening import observations_of
+from xpcluster._data.units import check_fits
 from xpcluster._linkage.fit import order_merges
+from xpcluster._linkage.footprints import other_trees
 from xpcluster._linkage.stores import Edges
-from xpcluster._metrics import Metric
-from xpcluster._names import Names
-from xpcluster._precomputed import Source, check_source, distance_square, other_trees, require_matrix
 from xpcluster._primitives import Backend, staged
-from xpcluster._progress import report
-from xpcluster._public import fitting
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits
 
 
 class _Level(NamedTuple):
@@ -67,32 +67,23 @@ def diana(
     [0 0 1 1]
     """
     with running_on(x) as backend:
-        source = check_source(backend, x, metric, p)
-        return build_divisive_tree(backend.for_work(source.work), source)
+        data = observations_of(backend, x, metric, p)
+        return build_divisive_tree(backend.for_work(data.work), data)
 
 
-def build_divisive_tree(backend: Backend, source: Source) -> Tree:
-    x, unit = require_matrix(backend, source, "DIANA", other_trees(backend, source))
-    merges, heights, sizes, ends = _divide(backend, x, unit, n_rows=source.n_rows, metric=source.metric)
+def build_divisive_tree(backend: Backend, data: Observations) -> Tree:
+    data.require_matrix(backend, "DIANA", other_trees(backend, data))
+    merges, heights, sizes, ends = _divide(backend, *data.prepared(backend))
     check_fits(backend, "The heights", heights)
-    heights = backend.with_gradient(
-        heights,
-        gradients.edge_lengths,
-        source.values,
-        ends[:, 0],
-        ends[:, 1],
-        n_rows=source.n_rows,
-        metric=source.metric,
-    )
-    return Tree(merges, heights, sizes, "diana", *source.settings)
+    heights = backend.with_gradient(heights, edge_lengths, data, ends[:, 0], ends[:, 1])
+    return Tree(merges, heights, sizes, "diana", data.metric_name, data.p)
 
 
 @staged
-def _divide(
-    backend: Backend, x: Array, unit: Array, *, n_rows: int, metric: Metric | None
-) -> tuple[Array, ...]:
-    xp, rows = backend.xp, backend.arange(n_rows)
-    matrix, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric)
+def _divide(backend: Backend, data: Observations, unit: Array) -> tuple[Array, ...]:
+    xp, n_rows = backend.xp, data.n_rows
+    rows = backend.arange(n_rows)
+    matrix, unit = data.working_matrix(backend, unit)
 
     def split_all(level: _Level) -> _Level:
         report(backend, "Splitting", lambda: xp.count_nonzero(level.groups == rows), n_rows)
@@ -113,7 +104,7 @@ def _divide(
         return _Level(groups, sizes, edges, ends, level.depth + 1)
 
     zeros = rows * 0
-    edges = Edges(zeros, zeros, backend.full(n_rows, 0, x.dtype), zeros)
+    edges = Edges(zeros, zeros, backend.full(n_rows, 0, data.dtype), zeros)
     level = _Level(
         zeros, backend.full(n_rows, n_rows, backend.wide), edges, xp.stack([zeros, zeros], axis=1), zeros[0]
     )

@@ -4,20 +4,21 @@ import math
 from functools import partial
 from typing import Any
 
-from xpcluster import _gradients as gradients
-from xpcluster._checks import check_rows, guarded, same_type
-from xpcluster._dispatch import running_on
-from xpcluster._memory import in_float32, streaming_budget
-from xpcluster._metrics import Metric, Prepared, find_metric, prepare
-from xpcluster._names import same_columns, take_names
-from xpcluster._parts import Parts
-from xpcluster._parts.opening import check_out, in_like_parts, open_rows
-from xpcluster._parts.plan import as_tuple
+from xpcluster._data.arrays import check_rows, same_type
+from xpcluster._data.metrics import Metric, Prepared, find_metric, prepare
+from xpcluster._data.names import same_columns, take_names
+from xpcluster._data.parts import Parts
+from xpcluster._data.parts.opening import check_out, in_like_parts, open_rows
+from xpcluster._data.parts.plan import as_tuple
+from xpcluster._data.units import check_fits, working_magnitude
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.pairs import count_pairs
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits, working_magnitude
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import guarded
+from xpcluster._system.budget import streaming_budget
+from xpcluster._system.refusals import in_float32
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @guarded
@@ -81,7 +82,7 @@ def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Ar
                 partial(_block, unit=float(rows.unit), metric=measure), left, right, out
             )
         matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
-        return backend.with_gradient(matrix, gradients.all_distances, x, y, metric=measure)
+        return backend.with_gradient(matrix, _smooth_matrix, x, y, metric=measure)
 
 
 def _require(backend: Backend, n_distances: int, job: str, *inputs: Array) -> None:
@@ -134,7 +135,7 @@ def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
         vector = _checked(
             backend, _condensed(backend, rows.x, rows.unit, kernel=measure.kernel), rows, measure
         )
-        return backend.with_gradient(vector, gradients.condensed_distances, x, metric=measure)
+        return backend.with_gradient(vector, _smooth_condensed, x, metric=measure)
 
 
 @staged
@@ -145,6 +146,15 @@ def _matrix(backend: Backend, x: Array, y: Array | None, unit: Array, *, kernel:
 @staged
 def _condensed(backend: Backend, x: Array, unit: Array, *, kernel: Kernel) -> Array:
     return backend.condensed_distances(x, kernel, unit)
+
+
+def _smooth_matrix(backend: Backend, x: Array, y: Array | None, *, metric: Metric) -> Array:
+    y = None if y is None else metric.transformed(backend, y)
+    return backend.distance_block(metric.transformed(backend, x), y, metric.kernel)
+
+
+def _smooth_condensed(backend: Backend, x: Array, *, metric: Metric) -> Array:
+    return backend.condensed_distances(metric.transformed(backend, x), metric.kernel)
 
 
 def _checked(backend: Backend, distances: Array, rows: Prepared, metric: Metric) -> Array:

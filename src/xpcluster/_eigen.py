@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpcluster._primitives import Backend, staged
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 _MOST_BLOCKS = 24
 

@@ -4,28 +4,32 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from xpcluster._checks import check_concrete, check_count, check_finite, check_rows, check_seed, choose
-from xpcluster._dispatch import running_on
-from xpcluster._kmeans.fit import Plan, mean_metric, run_batch, runs_per_batch
+from xpcluster._data.arrays import check_finite, check_rows
+from xpcluster._data.entry import fitting
+from xpcluster._data.metrics import EUCLIDEAN, find_metric, transform_rows
+from xpcluster._data.names import Names
+from xpcluster._data.parts.opening import require_rows
+from xpcluster._data.rows import DenseRows
+from xpcluster._data.units import in_units, unit_for
+from xpcluster._kmeans.fit import RunSettings, mean_metric, run_batch, runs_per_batch
 from xpcluster._kmeans.lloyd import split_squares
 from xpcluster._kmeans.seeding import plus_plus
 from xpcluster._kmedoids.fit import labels_by_count
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
-from xpcluster._metrics import EUCLIDEAN, find_metric, transform_rows
-from xpcluster._names import Named, Names, Sheet
-from xpcluster._parts.opening import require_rows
 from xpcluster._pca.fit import fit_pca
-from xpcluster._precomputed import Source
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import first_best, pick_rows
 from xpcluster._primitives.control import Rows
-from xpcluster._progress import quiet, report
-from xpcluster._public import fitting
-from xpcluster._results import grid, result, static
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet
+from xpcluster._results.printing import grid
+from xpcluster._runtime.arguments import check_concrete, check_count, check_seed, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.progress import quiet, report
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import in_units, unit_for
 
 
 @result
@@ -231,9 +235,7 @@ def _cluster_sets(
         return xp.stack([tree.cut([1, *counts]).mT for tree in trees if isinstance(tree, Tree)])
     if recipe.method == "kmedoids":
         metric = find_metric(recipe.metric, recipe.p, n_columns)
-        by_set = (
-            labels_by_count(backend, Source(sets[i, ...], n_rows, metric), counts) for i in range(n_sets)
-        )
+        by_set = (labels_by_count(backend, DenseRows(sets[i, ...], metric), counts) for i in range(n_sets))
         return xp.stack([xp.stack([together[0, :], *labels]) for labels in by_set])
 
     metric = mean_metric(recipe.metric)
@@ -242,8 +244,8 @@ def _cluster_sets(
     starts = range(numbers.start * n_init, numbers.stop * n_init)
 
     def best_labels(n_clusters: int) -> Array:
-        plan = Plan(n_clusters, plus_plus, recipe.seed, tol=0, spherical=metric.degree == 0)
-        runs = run_batch(backend, rows, None, plan, starts)
+        settings = RunSettings(n_clusters, plus_plus, recipe.seed, tol=0, spherical=metric.degree == 0)
+        runs = run_batch(backend, rows, None, settings, starts)
         return _best_labels(backend, runs.labels, runs.within, n_init=n_init)
 
     return xp.stack([together, *reversed(backend.run_all(best_labels, counts[::-1]))], axis=1)

@@ -4,31 +4,27 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from xpcluster import _gradients as gradients
-from xpcluster._checks import check_count, guarded, warn
-from xpcluster._dispatch import running_on
+from xpcluster._data.entry import fitting
+from xpcluster._data.metrics import EUCLIDEAN, prepare
+from xpcluster._data.names import Names
+from xpcluster._data.observations import Coordinates, Observations, smooth_matrix
+from xpcluster._data.opening import observations_of
+from xpcluster._data.parts import deliver, per_row, take_rows
+from xpcluster._data.parts.opening import require_rows
+from xpcluster._data.units import check_fits, working_magnitude
 from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_eigenpairs, krylov_pays
-from xpcluster._metrics import EUCLIDEAN
-from xpcluster._names import Named, Names, Sheet, by_column, numbered
-from xpcluster._parts import deliver, per_row, take_rows
-from xpcluster._parts.opening import require_rows
 from xpcluster._pca.fit import above_rounding, fit_pca
-from xpcluster._precomputed import (
-    Source,
-    check_source,
-    distance_square,
-    euclidean_map,
-    in_input_units,
-    require_matrix,
-    working_input,
-)
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import Kernel
-from xpcluster._public import fitting
-from xpcluster._results import counted, lazy, listing, result, static, summary
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits, working_magnitude
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import lazy, result
+from xpcluster._results.frames import Named, Sheet, by_column, numbered
+from xpcluster._results.printing import counted, listing, summary
+from xpcluster._runtime.arguments import check_count
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import guarded, warn
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @result
@@ -129,9 +125,9 @@ def mds(
     [3. 4. 5.]
     """
     with running_on(x) as backend:
-        source = check_source(backend, x, metric, p)
-        count = check_count("n_components", n_components, 1, source.n_rows, "the number of rows")
-        fit = fit_mds(backend, source, count)
+        data = observations_of(backend, x, metric, p)
+        count = check_count("n_components", n_components, 1, data.n_rows, "the number of rows")
+        fit = fit_mds(backend, data, count)
         check_fits(backend, "The eigenvalues", fit.eigenvalues)
         n_real = backend.read(backend.xp.count_nonzero(backend.xp.any(fit.points != 0, axis=0)))
         if n_real not in (None, count):
@@ -142,9 +138,10 @@ def mds(
         return fit
 
 
-def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
-    xp, (x, n_rows, metric) = backend.xp, source
-    if metric == EUCLIDEAN:
+def fit_mds(backend: Backend, data: Observations, count: int) -> MDSResult:
+    xp, n_rows = backend.xp, data.n_rows
+    if data.coordinates is not None and data.metric_name == EUCLIDEAN.name:
+        x = data.coordinates.rows
         require_rows(backend, "MDS", x, copies=1, row_size=4 * count)
         fit = fit_pca(backend.for_work(4 * math.prod(x.shape)), x, min(count, *x.shape))
         real = above_rounding(backend, fit.sdev, x.shape[1])
@@ -156,20 +153,35 @@ def fit_mds(backend: Backend, source: Source, count: int) -> MDSResult:
             _as_eigenvalues(backend, fit.sdev, n_rows, count),
             (x - fit.center) / unit,
             unit,
-            metric.name,
+            data.metric_name,
         )
 
-    backend = backend.for_work(source.work)
-    copies = 1.1 if krylov_pays(n_rows, count) else 1 + 48 / backend.itemsize(x.dtype)
-    x, unit = require_matrix(backend, source, "MDS", euclidean_map(backend, source), copies)
-    squares, unit = distance_square(
-        backend, x, unit, n_rows=n_rows, metric=metric, near_one=True, squared=True
-    )
-    squares = backend.with_gradient(
-        squares, gradients.square, source.values, unit, n_rows=n_rows, metric=metric, power=2
-    )
+    backend = backend.for_work(data.work)
+    copies = 1.1 if krylov_pays(n_rows, count) else 1 + 48 / backend.itemsize(data.dtype)
+    squares, unit = target_matrix(backend, data, "MDS", copies, squared=True)
     points, values = classical_axes(backend, squares, count)
-    return MDSResult(points * unit, values * unit * unit, squares, unit, source.settings[0])
+    return MDSResult(points * unit, values * unit * unit, squares, unit, data.metric_name)
+
+
+def target_matrix(
+    backend: Backend, data: Observations, job: str, copies: float, squared: bool = False
+) -> tuple[Array, Array]:
+    """The distances that a map should match, near 1 in size and with gradients; and what 1 is worth.
+
+    The `job` is refused unless this many `copies` of the matrix fit.
+    """
+    ways_out: dict[str, float] = {}
+    if data.coordinates is not None:  # A copy of the rows, and the solver's share.
+        row_bytes = 3 * data.coordinates.rows.shape[1] * backend.itemsize(data.dtype) + 64
+        ways_out["mds with metric='euclidean'"] = data.n_rows * row_bytes
+    data.require_matrix(backend, job, ways_out, copies)
+    matrix, unit = _near_one(backend, *data.prepared(backend), squared=squared)
+    return backend.with_gradient(matrix, smooth_matrix, data, unit, squared=squared), unit
+
+
+@staged
+def _near_one(backend: Backend, data: Observations, unit: Array, *, squared: bool) -> tuple[Array, Array]:
+    return data.working_matrix(backend, unit, near_one=True, squared=squared)
 
 
 def kept_rows(fit: MDSResult) -> tuple[Array, Array]:
@@ -195,15 +207,12 @@ def _dense_axes(backend: Backend, squares: Array, *, count: int) -> tuple[Array,
     return _coordinates(backend, pairs), pairs.values
 
 
-def landmark_points(backend: Backend, source: Source, landmarks: Array, count: int) -> Array:
+def landmark_points(backend: Backend, coordinates: Coordinates, landmarks: Array, count: int) -> Array:
     """Scale the rows `landmarks`, and place every row by its distances to them (Gower, 1968)."""
-    xp, metric = backend.xp, source.metric
-    assert metric is not None
-    x, unit = working_input(backend, source)
-    chosen, inner = (
-        take_rows(backend, x, landmarks),
-        1 / working_magnitude(backend, x.dtype) if metric.degree else 1.0,
-    )
+    xp, metric = backend.xp, coordinates.metric
+    x, _, unit = prepare(backend, coordinates.rows, None, metric)
+    chosen = take_rows(backend, x, landmarks)
+    inner = 1 / working_magnitude(backend, x.dtype) if metric.degree else 1.0
     squares = backend.distance_block(chosen, None, metric.kernel, inner) ** 2
     points, values = classical_axes(backend, squares, count)
     axes, means = points / xp.where(values > 0, values, 1.0), xp.mean(squares, axis=0)
@@ -213,7 +222,7 @@ def landmark_points(backend: Backend, source: Source, landmarks: Array, count: i
         x,
         chosen,
         means,
-        in_input_units(axes / 2, unit / inner, metric),
+        metric.in_input_units(axes / 2, unit / inner),
         inner=inner,
         kernel=metric.kernel,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from xpcluster._checks import choose
+from xpcluster._data.metrics import find_metric, is_precomputed
 from xpcluster._diana import diana
 from xpcluster._kmeans import KMeansResult, kmeans
 from xpcluster._kmeans.fit import mean_metric
@@ -10,10 +10,10 @@ from xpcluster._kmedoids import KMedoidsResult, kmedoids
 from xpcluster._linkage import METHODS as LINKAGES
 from xpcluster._linkage import linkage
 from xpcluster._linkage.methods import DEFAULT_BETA, find_method
-from xpcluster._metrics import find_metric, is_precomputed
 from xpcluster._middle_out import middle_out
+from xpcluster._runtime.arguments import choose
+from xpcluster._system.typing import Array
 from xpcluster._tree import Tree
-from xpcluster._typing import Array
 
 MEANS_METHODS = ("kmeans", "middle-out")
 METHODS = dict.fromkeys(["kmeans", "kmedoids", "diana", "middle-out", *LINKAGES])

@@ -9,36 +9,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpcluster._checks import (
-    check_concrete,
-    check_count,
-    check_rows,
-    check_seed,
-    choose,
-)
-from xpcluster._dispatch import computed, running_on, to_host
+from xpcluster._data.arrays import check_rows
+from xpcluster._data.entry import fitting
+from xpcluster._data.labels import encode
+from xpcluster._data.metrics import EUCLIDEAN
+from xpcluster._data.names import Names
+from xpcluster._data.parts import Parts, aligned, deliver, over_rows, take_rows
+from xpcluster._data.rows import DenseRows
+from xpcluster._data.units import check_fits
 from xpcluster._kmeans import passes
-from xpcluster._kmeans.fit import Plan, best_of_starts, count_starts, in_working_units, mean_metric
+from xpcluster._kmeans.fit import RunSettings, best_of_starts, count_starts, in_working_units, mean_metric
 from xpcluster._kmeans.lloyd import lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, plus_plus
 from xpcluster._kmedoids.fit import fit_kmedoids
-from xpcluster._labels import encode
 from xpcluster._linkage.fit import build_tree
+from xpcluster._linkage.footprints import middle_out_bytes
 from xpcluster._linkage.merging import merge_all
 from xpcluster._linkage.methods import DEFAULT_BETA, METHODS, Method, find_method
 from xpcluster._linkage.stores import Edges, MeansStore
-from xpcluster._memory import middle_out_bytes, streaming_budget
-from xpcluster._metrics import EUCLIDEAN
-from xpcluster._names import Names
-from xpcluster._parts import Parts, aligned, deliver, over_rows, take_rows
-from xpcluster._precomputed import Source
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._progress import quiet, report
-from xpcluster._public import fitting
+from xpcluster._runtime.arguments import check_concrete, check_count, check_seed, choose
+from xpcluster._runtime.dispatch import computed, running_on, to_host
+from xpcluster._runtime.progress import quiet, report
+from xpcluster._system.budget import streaming_budget
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits
 
 _SPLIT_ITERATIONS = 20
 _SEED_ROWS = 512
@@ -153,14 +149,14 @@ def _starting_groups(
                 f"init has {names.shape[0]} distinct labels, but n_clusters is {n_clusters}. They must agree."
             )
     elif choose("init", init, {"kmeans": True, "kmedoids": False}):
-        plan = Plan(n_clusters, SEEDINGS["k-means++"], seed, spherical=spherical)
-        run = best_of_starts(backend, x, None, plan, count_starts(x.shape[0], x.shape[1], n_clusters))
+        settings = RunSettings(n_clusters, SEEDINGS["k-means++"], seed, spherical=spherical)
+        run = best_of_starts(backend, x, None, settings, count_starts(x.shape[0], x.shape[1], n_clusters))
         (labels,) = deliver(passes.final_labels(backend, run.labels), [((), backend.index)])
     elif isinstance(x, Parts):
         raise ValueError("init='kmedoids' needs all rows in memory. Use init='kmeans', or pass labels.")
     else:
         metric = mean_metric("sqeuclidean") if spherical else EUCLIDEAN
-        labels = fit_kmedoids(backend, Source(x, x.shape[0], metric), n_clusters, seed).labels
+        labels = fit_kmedoids(backend, DenseRows(x, metric), n_clusters, seed).labels
     return np.unique(to_host(labels), return_inverse=True)[1]
 
 
@@ -268,7 +264,7 @@ def _merge_groups(
     if method.name == "ward":
         return _on_host(backend, _ward(backend, means, sizes), firsts)
     # Another linkage gives the shape; the heights stay Ward's, to match those below.
-    merges = backend.to_host(build_tree(backend, Source(means, len(groups), EUCLIDEAN), method).merges)
+    merges = backend.to_host(build_tree(backend, DenseRows(means, EUCLIDEAN), method).merges)
     nodes, found = list(zip(firsts, backend.to_host(means), backend.to_host(sizes), strict=True)), []
     for (first, a, size_a), (second, b, size_b) in ((nodes[i], nodes[j]) for i, j in merges):
         share = size_b / (size_a + size_b)

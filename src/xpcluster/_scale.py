@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._checks import check_count, check_finite, check_flag, check_rows, guarded, refuse
-from xpcluster._dispatch import running_on
-from xpcluster._parts import deliver, over_rows, per_row
-from xpcluster._parts.opening import check_out, open_rows, require_rows
-from xpcluster._parts.plan import as_tuple
+from xpcluster._data.arrays import check_finite, check_rows
+from xpcluster._data.parts import deliver, over_rows, per_row
+from xpcluster._data.parts.opening import check_out, open_rows, require_rows
+from xpcluster._data.parts.plan import as_tuple
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.records import Standardizer
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.arguments import check_count, check_flag
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import guarded, refuse
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @over_rows(lambda first, second: first)

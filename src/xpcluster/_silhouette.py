@@ -1,22 +1,13 @@
 """Silhouette widths (Rousseeuw, 1987)."""
 
-from functools import partial
-from typing import Any
-
-import numpy as np
-
-from xpcluster import _gradients as gradients
-from xpcluster._checks import guarded, refuse
-from xpcluster._dispatch import library_of, running_on
-from xpcluster._labels import count_codes, encode, group_sizes
-from xpcluster._metrics import Metric
-from xpcluster._parts import Parts, aligned, over_rows, take_rows
-from xpcluster._parts.opening import open_rows
-from xpcluster._parts.plan import as_tuple
-from xpcluster._precomputed import check_source, distances_to, working_input
-from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Rows
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._data.labels import encode, group_sizes
+from xpcluster._data.observations import Observations
+from xpcluster._data.opening import observations_of
+from xpcluster._data.parts.opening import open_rows
+from xpcluster._primitives import Backend
+from xpcluster._runtime.dispatch import library_of, running_on
+from xpcluster._runtime.guards import guarded, refuse
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @guarded
@@ -54,12 +45,10 @@ def silhouette(x: ArrayLike, labels: ArrayLike, *, metric: str = "euclidean", p:
     """
     x = open_rows("x", x) if library_of(x) == "dask" else x
     with running_on(x) as backend:
-        source = check_source(backend, x, metric, p)
-        backend, n_rows = backend.for_work(source.work), source.n_rows
-        x, (codes, names) = (
-            working_input(backend, source)[0],
-            encode(backend, "labels", labels, n_rows, source.values),
-        )
+        data = observations_of(backend, x, metric, p)
+        backend, n_rows = backend.for_work(data.work), data.n_rows
+        prepared, _ = data.prepared(backend)
+        codes, names = encode(backend, "labels", labels, n_rows, data.values)
         sizes = group_sizes(backend, codes, n_groups=names.shape[0])
         n_groups = backend.xp.count_nonzero(sizes)
         refuse(
@@ -67,44 +56,19 @@ def silhouette(x: ArrayLike, labels: ArrayLike, *, metric: str = "euclidean", p:
             (n_groups == 1) | (n_groups == n_rows),
             lambda: f"labels must have from 2 to n - 1 = {n_rows - 1} distinct values; got {int(n_groups)}.",
         )
-        if isinstance(x, Parts):
-            chunks: Any = x.source
-            assert source.metric is not None
-            against = partial(_sums_against, n_groups=names.shape[0], metric=source.metric)
-            return chunks.pair_sums(against, partial(_finish_part, sizes=sizes), as_tuple(backend, x, codes))
-        static: dict[str, Any] = {"n_groups": names.shape[0], "metric": source.metric}
-        found = widths(backend, x, codes, backend.arange(n_rows), **static)
-        return backend.with_gradient(found, _smooth_widths, source.values, codes, **static)
+        found = widths(backend, prepared, codes, sizes)
+        return backend.with_gradient(found, _smooth_widths, data, codes, sizes)
 
 
-def _smooth_widths(
-    backend: Backend, x: Array, codes: Array, *, n_groups: int, metric: Metric | None
-) -> Array:
-    x = gradients.prepared(backend, x, metric)
-    return widths(backend, x, codes, backend.arange(codes.shape[0]), n_groups=n_groups, metric=metric)
-
-
-@staged
 def widths(
-    backend: Backend, x: Array, codes: Array, rows: Array, *, n_groups: int, metric: Metric | None
+    backend: Backend, data: Observations, codes: Array, sizes: Array, chosen: Array | None = None
 ) -> Array:
-    """The widths of the given `rows`, each measured against all rows."""
-    sizes, n_rows = count_codes(backend, codes, n_groups), codes.shape[0]
-    memory = backend.segment_memory(codes, n_groups)
+    """The widths of the `chosen` rows, or of all, each measured against all rows."""
+    return data.from_group_sums(backend, _from_sums, codes, sizes, chosen)
 
-    def some_widths(part: Rows) -> tuple[Array]:
-        chosen = rows[part]
 
-        def block(few: Rows) -> tuple[Array]:
-            distances = distances_to(backend, x, chosen[few], n_rows, metric)
-            return (backend.segment_sum(distances, codes, n_groups, memory).mT,)
-
-        sums = backend.map_rows(block, chosen.shape[0], n_rows + n_groups, 64)[0].mT
-        return (backend.xp.astype(_from_sums(backend, sums, codes[chosen], sizes), x.dtype),)
-
-    # Sums take far less room than distances. With no cache to stay in, many blocks are finished at once.
-    row_size = 4 * n_groups + (n_rows if backend.cache_bytes < backend.budget else 0)
-    return backend.map_rows(some_widths, rows.shape[0], row_size, 64)[0]
+def _smooth_widths(backend: Backend, data: Observations, codes: Array, sizes: Array) -> Array:
+    return widths(backend, data.differentiable(backend), codes, sizes)
 
 
 def _from_sums(backend: Backend, sums: Array, codes: Array, sizes: Array) -> Array:
@@ -117,33 +81,3 @@ def _from_sums(backend: Backend, sums: Array, codes: Array, sizes: Array) -> Arr
     )
     larger = xp.maximum(inside, outside)
     return xp.where(n_peers > 0, (outside - inside) / xp.where(larger > 0, larger, 1.0), 0.0)
-
-
-@over_rows(np.add)
-def _sums_against(
-    backend: Backend, own: tuple[Array, ...], others: tuple[Array, Array], *, n_groups: int, metric: Metric
-) -> Array:
-    """The (k, b) sums of the distances from some rows to each group among the `others` and their codes."""
-    memory = backend.segment_memory(others[1], n_groups)
-
-    def block(rows: Rows) -> tuple[Array]:
-        distances = backend.distance_block(others[0], own[0][rows, ...], metric.kernel)
-        return (backend.segment_sum(distances, others[1], n_groups, memory).mT,)
-
-    return backend.map_rows(block, own[0].shape[0], others[0].shape[0] + n_groups, 64)[0].mT
-
-
-def _finish_part(backend: Backend, own: tuple[Array, Array], sums: tuple[Array], *, sizes: Array) -> Array:
-    return backend.xp.astype(_from_sums(backend, sums[0], own[1], backend.asarray(sizes)), own[0].dtype)
-
-
-def sample_widths(
-    backend: Backend, x: Array, codes: Array, rows: Array, sizes: Array, metric: Metric | None
-) -> Array:
-    """`widths`, where `x` may be in parts; `codes` are then on the host."""
-    if not isinstance(x, Parts):
-        return widths(backend, x, codes, rows, n_groups=sizes.shape[0], metric=metric)
-    assert metric is not None
-    own = (take_rows(backend, x, rows), codes[rows])
-    sums = _sums_against(backend, own, (x, aligned(x, codes)), n_groups=sizes.shape[0], metric=metric)
-    return _finish_part(backend, own, (sums,), sizes=sizes)

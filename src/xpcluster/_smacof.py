@@ -3,30 +3,25 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xpcluster import _gradients as gradients
-from xpcluster._checks import (
-    check_count,
-    check_finite,
-    check_real,
-    check_seed,
-    choose,
-    on_backend,
-    refuse,
-)
-from xpcluster._dispatch import running_on
+from xpcluster._data.arrays import check_finite, on_backend
+from xpcluster._data.entry import fitting
+from xpcluster._data.names import Names
+from xpcluster._data.opening import observations_of
+from xpcluster._data.units import check_fits
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import MatrixStore
-from xpcluster._mds import classical_axes
-from xpcluster._names import Named, Names, Sheet, by_column, numbered
-from xpcluster._precomputed import check_source, distance_square, euclidean_map, require_matrix
+from xpcluster._mds import classical_axes, target_matrix
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._progress import report
-from xpcluster._public import fitting
-from xpcluster._results import counted, result, summary
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet, by_column, numbered
+from xpcluster._results.printing import counted, summary
+from xpcluster._runtime.arguments import check_count, check_real, check_seed, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import refuse
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @result
@@ -68,7 +63,7 @@ class SmacofResult(Named):
         )
 
 
-class _Layout(NamedTuple):
+class _Configuration(NamedTuple):
     points: Array
     pulls: Array
     stress: Array
@@ -131,8 +126,9 @@ def smacof(
     0.0
     """
     with running_on(x) as backend:
-        xp, source = backend.xp, check_source(backend, x, metric, p)
-        n_rows, dtype, backend = source.n_rows, source.values.dtype, backend.for_work(3 * source.work)
+        xp, data = backend.xp, observations_of(backend, x, metric, p)
+        n_rows, dtype = data.n_rows, data.dtype
+        backend = backend.for_work(3 * data.work)
         count = check_count("n_components", n_components, 1, n_rows, "the number of rows")
         max_iter, tol, seed = (
             check_count("max_iter", max_iter, 1),
@@ -141,11 +137,7 @@ def smacof(
         )
         start = _check_start(backend, init, (n_rows, count), dtype)
         copies = 2.1 if weights is None else 2.2 + 48 / backend.itemsize(dtype)  # An inverse, in float64.
-        x, unit = require_matrix(backend, source, "Stress MDS", euclidean_map(backend, source), copies)
-        targets, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=source.metric, near_one=True)
-        targets = backend.with_gradient(
-            targets, gradients.square, source.values, unit, n_rows=n_rows, metric=source.metric
-        )
+        targets, unit = target_matrix(backend, data, "Stress MDS", copies)
         weight_unit = backend.full((), 1, dtype)
         if weights is not None:
             weights, weight_unit = _check_weights(backend, weights, n_rows, dtype)
@@ -257,20 +249,20 @@ class _Majorizer:
                 xp.where(rows == rows[:, None], degrees, -wide) + xp.mean(degrees) / n_rows
             )
 
-    def at(self, points: Array) -> _Layout:
+    def at(self, points: Array) -> _Configuration:
         pulls, errors = self.backend.stress_pulls(self.targets, self.weights, points)
-        return _Layout(points, pulls, self.backend.xp.sum(errors) / 2)
+        return _Configuration(points, pulls, self.backend.xp.sum(errors) / 2)
 
-    def improved(self, layout: _Layout) -> _Layout:
-        xp, pulls = self.backend.xp, layout.pulls
+    def improved(self, current: _Configuration) -> _Configuration:
+        xp, pulls = self.backend.xp, current.pulls
         if self.inverse is None:
             return self.at(pulls / pulls.shape[0])
         return self.at(xp.astype(self.inverse @ xp.astype(pulls, self.inverse.dtype), pulls.dtype))
 
-    def outcome(self, layout: _Layout) -> tuple[Array, Array, Array]:
+    def outcome(self, current: _Configuration) -> tuple[Array, Array, Array]:
         xp = self.backend.xp
-        relative = xp.sqrt(layout.stress / xp.where(self.total > 0, self.total, 1.0))
-        return layout.points, layout.stress, xp.astype(relative, layout.points.dtype)
+        relative = xp.sqrt(current.stress / xp.where(self.total > 0, self.total, 1.0))
+        return current.points, current.stress, xp.astype(relative, current.points.dtype)
 
 
 @staged
@@ -279,21 +271,21 @@ def _majorize(
 ) -> tuple[Array, ...]:
     majorizer = _Majorizer(backend, targets, weights)
 
-    def improve(state: tuple[_Layout, Array, Array]) -> tuple[_Layout, Array, Array]:
+    def improve(state: tuple[_Configuration, Array, Array]) -> tuple[_Configuration, Array, Array]:
         report(backend, "Stress iterations", lambda: state[1], None)
-        layout = majorizer.improved(state[0])
+        current = majorizer.improved(state[0])
         converged = (
-            (state[0].stress - layout.stress < tol * (majorizer.total - layout.stress)) & (tol > 0)
-        ) | (layout.stress == 0)
-        return layout, state[1] + 1, converged
+            (state[0].stress - current.stress < tol * (majorizer.total - current.stress)) & (tol > 0)
+        ) | (current.stress == 0)
+        return current, state[1] + 1, converged
 
     state = (
         majorizer.at(start),
         backend.full((), 0, backend.index),
         backend.full((), False, backend.xp.bool),
     )
-    layout, n_iter, converged = backend.loop(lambda state: ~state[2] & (state[1] < max_iter), improve, state)
-    return *majorizer.outcome(layout), n_iter, converged
+    current, n_iter, converged = backend.loop(lambda state: ~state[2] & (state[1] < max_iter), improve, state)
+    return *majorizer.outcome(current), n_iter, converged
 
 
 def _repeated(
@@ -302,7 +294,7 @@ def _repeated(
     """The same iterations, in a loop that has a gradient."""
     majorizer = _Majorizer(backend, targets, weights)
 
-    def improve(number: Array, layout: _Layout) -> _Layout:
-        return backend.when(number[0] < n_iter, majorizer.improved, layout)
+    def improve(number: Array, current: _Configuration) -> _Configuration:
+        return backend.when(number[0] < n_iter, majorizer.improved, current)
 
     return majorizer.outcome(backend.repeat(max_iter, improve, majorizer.at(start), recompute=True))

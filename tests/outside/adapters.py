@@ -7,7 +7,7 @@ import scipy.spatial.distance
 
 import xpcluster as xc
 from xpcluster import sklearn as estimators
-from xpcluster._metrics import METRICS
+from xpcluster._data.metrics import METRICS
 
 
 def linkage(y, method="single", metric="euclidean", **options):

@@ -17,7 +17,7 @@ import triton.language as tl
 from xpcluster._primitives import search
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Frame
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic, sketches
 from xpcluster_cupy.kernels.compiling import metric_constants
 from xpcluster_cupy.kernels.distances import tile_distances

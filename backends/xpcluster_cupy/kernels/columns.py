@@ -5,7 +5,7 @@ import triton.language as tl
 
 from xpcluster._primitives.control import blocks
 from xpcluster._primitives.records import Standardizer
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 

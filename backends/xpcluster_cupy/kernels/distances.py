@@ -9,7 +9,7 @@ import triton.language as tl
 
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.pairs import count_pairs
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import metric_constants
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 

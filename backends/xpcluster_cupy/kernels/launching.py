@@ -11,7 +11,7 @@ import triton.language as tl
 
 from xpcluster._primitives import Backend
 from xpcluster._primitives.control import State
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 Grid = tuple[int, ...]
 

@@ -10,7 +10,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 
 CHUNK = 1024

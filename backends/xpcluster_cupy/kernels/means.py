@@ -4,7 +4,7 @@ import triton.language as tl
 
 from xpcluster._primitives.centers import SQUARE_DROP, WEIGHT_DROP, Clusters
 from xpcluster._primitives.records import Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 
 _TILE_CLUSTERS = 4
@@ -16,7 +16,7 @@ def _move_centers(
     n_groups: tl.tensor, n_columns: tl.tensor,
     CLUSTERS: tl.constexpr, DEPTH: tl.constexpr, SQUARE_DROP: tl.constexpr, WEIGHT_DROP: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Move every center. The shift of a cluster that is empty or worn is -inf."""
+    """Move every center. The shift of a cluster that is empty or needs fresh sums is -inf."""
     groups = tl.program_id(0).to(tl.int64) * CLUSTERS + tl.arange(0, CLUSTERS)
     present, own = groups < n_groups, tl.minimum(groups, n_groups - 1)
     weight = tl.load(old.sums.weight + own) + tl.load(change.weight + own)
@@ -49,16 +49,16 @@ def _move_centers(
 
 @kernel()
 def _restore_centers(
-    new: tl.tuple, routine: tl.tensor, shifts: tl.tensor, least_shift: tl.tensor,
+    new: tl.tuple, advanced: tl.tensor, shifts: tl.tensor, least_shift: tl.tensor,
     old: tl.tuple, change: tl.tuple, n_clusters: tl.tensor, n_columns: tl.tensor, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Take back the moves of a run that was not routine. Each program adds the same shifts in one order."""
+    """Take back the moves of a run that may not advance. Each program adds the same shifts in one order."""
     run, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
     total = tl.full((TILE,), 0.0, tl.float64)
     for start in range(0, n_clusters, TILE):
         total += tl.load(shifts + run * n_clusters + start + lanes, start + lanes < n_clusters, 0.0)
     going = (tl.sum(total, 0) > tl.load(least_shift + run)) & (tl.load(change.moved + run) > 0)
-    tl.store(routine + run, going, tl.program_id(1) == 0)
+    tl.store(advanced + run, going, tl.program_id(1) == 0)
     if going == 0:
         size = n_clusters * n_columns
         for start in range(tl.program_id(1) * TILE, size, tl.num_programs(1) * TILE):
@@ -79,7 +79,7 @@ def advance_means(
 
     n_runs, n_clusters, n_columns = old.centers.shape
     new = Clusters(like(old.centers), Moments(change.moved, *map(like, old.sums[1:])), *map(like, old[2:]))
-    shifts, routine = like(old.peak_square), backend.empty(n_runs, backend.xp.bool)
+    shifts, advanced = like(old.peak_square), backend.empty(n_runs, backend.xp.bool)
     backend.launch(
         _move_centers, (count_tiles(n_runs * n_clusters, _TILE_CLUSTERS),),
         new, shifts, old, change, n_runs * n_clusters, n_columns, CLUSTERS=_TILE_CLUSTERS,
@@ -87,6 +87,6 @@ def advance_means(
     )  # fmt: skip
     backend.launch(
         _restore_centers, (n_runs, min(count_tiles(n_clusters * n_columns, 1024), backend.n_processors)),
-        new, routine, shifts, least_shift, old, change, n_clusters, n_columns, TILE=1024,
+        new, advanced, shifts, least_shift, old, change, n_clusters, n_columns, TILE=1024,
     )  # fmt: skip
-    return new, routine
+    return new, advanced

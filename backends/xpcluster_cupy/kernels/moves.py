@@ -4,7 +4,7 @@ import numpy as np
 import triton.language as tl
 
 from xpcluster._primitives.records import Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import CHUNK, NOBODY, append, most_pending, segments, take_first
 

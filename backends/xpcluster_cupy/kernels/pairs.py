@@ -5,7 +5,7 @@ import triton.language as tl
 
 from xpcluster._primitives.formulas import SQUARES, cluster_score
 from xpcluster._primitives.records import Points
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.ranking import Terms, load_terms, scores_of, terms_of

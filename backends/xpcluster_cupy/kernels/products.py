@@ -8,7 +8,7 @@ import triton.language as tl
 
 from xpcluster._primitives.formulas import SQUARES, Kernel
 from xpcluster._primitives.pairs import count_pairs
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.distances import CONDENSED, store_tile
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel

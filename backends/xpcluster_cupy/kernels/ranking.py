@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from xpcluster._primitives.records import Points
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.listing import NOBODY
 
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from xpcluster._primitives.formulas import Means, Rule
 from xpcluster._primitives.records import Frame, Ledger, Pairs, Points
 from xpcluster._primitives.rounds import Round
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import CHUNK, reserve

@@ -13,7 +13,7 @@ import triton.language as tl
 from xpcluster._primitives import search
 from xpcluster._primitives.formulas import bound_in_row_units, cluster_score, lowered_spread
 from xpcluster._primitives.records import Frame, Points, Shortlist
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import RowList

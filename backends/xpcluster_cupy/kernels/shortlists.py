@@ -6,7 +6,7 @@ import triton.language as tl
 
 from xpcluster._primitives.records import Neighbours, Pairs, Points
 from xpcluster._primitives.shortlists import Shortlists
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import RowList, append_anywhere
 from xpcluster_cupy.kernels.pairs import parts_of, scores_of_pairs

@@ -7,12 +7,13 @@ import triton
 import triton.language as tl
 
 from xpcluster._primitives import search
+from xpcluster._primitives.points import SKETCH_REACH, plain_points
 from xpcluster._primitives.records import Frame
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 
 _TILE_ROWS = 32
-_REACH = tl.constexpr(2 * search.SKETCH_REACH)
+_REACH = tl.constexpr(2 * SKETCH_REACH)
 
 
 class Sketch(NamedTuple):
@@ -54,7 +55,7 @@ def _sketch(
 def frame_of(backend: Launcher, x: Array) -> Frame:
     """The frame of a sample of the rows and the corners of their box, which holds every row."""
     few = backend.xp.concat([x[:: max(x.shape[0] // 120, 1), :], backend.column_range(x)], axis=0)
-    frame = search.sketched(backend, search.plain_points(backend, few, backend.arange(len(few))), 2**30)[1]
+    frame = search.sketched(backend, plain_points(backend, few, backend.arange(len(few))), 2**30)[1]
     assert frame is not None
     return frame
 

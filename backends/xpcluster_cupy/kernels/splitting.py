@@ -3,7 +3,7 @@
 import triton.language as tl
 
 from xpcluster._primitives.formulas import splinter_lean
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
 from xpcluster_cupy.kernels.launching import Launcher, kernel
 from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest

@@ -17,7 +17,7 @@ import triton.language as tl
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.merging import Step
 from xpcluster._primitives.records import Ledger, Points
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles, over_kernels
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 from xpcluster_cupy.kernels.pairs import parts_of, scores_of_pairs

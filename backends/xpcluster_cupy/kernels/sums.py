@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from xpcluster._primitives.records import Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.pairs import paired_squares
 

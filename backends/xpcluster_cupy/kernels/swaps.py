@@ -3,8 +3,8 @@
 import triton.language as tl
 
 from xpcluster._primitives.medoids import Medoids, Swap, required_cost_ratio
-from xpcluster._primitives.records import Served
-from xpcluster._typing import Array
+from xpcluster._primitives.records import NearestMedoids
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 from xpcluster_cupy.kernels.listing import NOBODY, most_pending, take_first
 from xpcluster_cupy.kernels.ranking import first_lowest, keep_best_two, keep_lowest, none_found
@@ -16,7 +16,7 @@ _TILE_ROWS = 128
 
 @kernel()
 def _swap_costs(
-    gains: tl.tensor, losses: tl.tensor, matrix: tl.tensor, first_column: tl.tensor, served: tl.tuple,
+    gains: tl.tensor, losses: tl.tensor, matrix: tl.tensor, first_column: tl.tensor, assigned: tl.tuple,
     n_rows: tl.tensor, n_columns: tl.tensor, width: tl.tensor, n_medoids: tl.tensor, n_shares: tl.tensor,
     LANES: tl.constexpr, ENTRIES: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -28,12 +28,12 @@ def _swap_costs(
     gain, loss = tl.full((LANES, WIDTH), 0.0, tl.float64), tl.full((LANES, WIDTH), 0.0, tl.float64)
     for start in range(share * (LANES * ENTRIES), n_rows, n_shares * (LANES * ENTRIES)):
         rows = start + tl.arange(0, ENTRIES)[:, None] * LANES + tl.arange(0, LANES)[None, :]
-        pending = tl.where(tl.load(served.nearest + top + rows, rows < n_rows, -1) == medoid, rows, NOBODY)
+        pending = tl.where(tl.load(assigned.nearest + top + rows, rows < n_rows, -1) == medoid, rows, NOBODY)
         for _ in range(most_pending(pending, 0)):
             row, pending = take_first(pending, 0)
             present = row != NOBODY
-            first = tl.load(served.first + top + row, present, 0.0)[:, None]
-            room = tl.load(served.second + top + row, present, 0.0)[:, None] - first
+            first = tl.load(assigned.first + top + row, present, 0.0)[:, None]
+            room = tl.load(assigned.second + top + row, present, 0.0)[:, None] - first
             wanted = present[:, None] & (places[None, :] < width)
             changes = (
                 tl.load(matrix + row.to(tl.int64)[:, None] * n_columns + columns[None, :], wanted, 0.0)
@@ -81,11 +81,18 @@ def _pick_swap(
 
 
 def best_swap(
-    backend: Launcher, matrix: Array, start: int, width: int, served: Served, n_medoids: int
+    backend: Launcher,
+    matrix: Array,
+    start: int,
+    width: int,
+    assigned: NearestMedoids,
+    n_medoids: int,
+    first_row: int,
 ) -> Swap:
-    (n_runs, n_rows), n_strips, first_column = served.first.shape, count_tiles(width, _SWAP_WIDTH), start
+    n_runs, n_rows = assigned.first.shape
+    n_strips, first_column = count_tiles(width, _SWAP_WIDTH), start - first_row
     if not matrix.flags.c_contiguous:  # Only the candidates' columns are worth a copy.
-        matrix, first_column = matrix[:, start : start + width], 0
+        matrix, first_column = matrix[:, first_column : first_column + width], 0
     # Fewer shares than would fill the card, as one program adds them all up.
     n_shares = min(
         backend.shares_to_fill(2 * n_runs * n_medoids * n_strips),
@@ -93,7 +100,7 @@ def best_swap(
     )
     sums = [backend.empty((n_runs, n_medoids, n_shares, width), backend.wide) for _ in range(2)]
     backend.launch(
-        _swap_costs, (n_runs * n_medoids * n_shares, n_strips), *sums, matrix, first_column, served,
+        _swap_costs, (n_runs * n_medoids * n_shares, n_strips), *sums, matrix, first_column, assigned,
         *matrix.shape, width, n_medoids, n_shares,
         LANES=_SWAP_LANES, ENTRIES=_SWAP_ENTRIES, WIDTH=_SWAP_WIDTH,
     )  # fmt: skip
@@ -107,12 +114,12 @@ def best_swap(
 
 @kernel()
 def _make_swap(
-    new_served: tl.tuple, new_cost: tl.tensor, medoids: tl.tuple, swap: tl.tuple, to_new: tl.tensor,
+    new_assigned: tl.tuple, new_cost: tl.tensor, medoids: tl.tuple, swap: tl.tuple, to_new: tl.tensor,
     n_rows: tl.tensor, n_medoids: tl.tensor, time: tl.tensor, cost_ratio: tl.float64,
     STEP: tl.constexpr, ROWS: tl.constexpr, MEDOIDS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each program adds up the same new cost in one order, and then serves its own share of the rows."""
-    run, served = tl.program_id(0).to(tl.int64), medoids.served
+    """Each program adds up the same new cost in one order, and then updates its own share of the rows."""
+    run, assigned = tl.program_id(0).to(tl.int64), medoids.assigned
     top, place, cost = run * n_rows, tl.load(swap.place + run), tl.load(medoids.cost + run)
     better = tl.load(swap.change + run) < 0
     if better:
@@ -120,10 +127,10 @@ def _make_swap(
         for start in range(0, n_rows, STEP):
             some = start + tl.arange(0, STEP)
             entries, inside = top + some, some < n_rows
-            orphaned = tl.load(served.nearest + entries, inside, 0) == place
+            orphaned = tl.load(assigned.nearest + entries, inside, 0) == place
             without = tl.where(
-                orphaned, tl.load(served.second + entries, inside, 0.0),
-                tl.load(served.first + entries, inside, 0.0),
+                orphaned, tl.load(assigned.second + entries, inside, 0.0),
+                tl.load(assigned.first + entries, inside, 0.0),
             )  # fmt: skip
             totals += tl.minimum(tl.load(to_new + entries, inside, 0.0), without).to(tl.float64)
         total = tl.sum(totals, 0)
@@ -138,9 +145,9 @@ def _make_swap(
     for start in range(tl.program_id(1) * ROWS, n_rows, tl.num_programs(1) * ROWS):
         rows = start + tl.arange(0, ROWS)
         present = rows < n_rows
-        nearest = tl.load(served.nearest + top + rows, present, 0).to(tl.int32)
-        first = tl.load(served.first + top + rows, present, 0.0)
-        second = tl.load(served.second + top + rows, present, 0.0)
+        nearest = tl.load(assigned.nearest + top + rows, present, 0).to(tl.int32)
+        first = tl.load(assigned.first + top + rows, present, 0.0)
+        second = tl.load(assigned.second + top + rows, present, 0.0)
         if better:
             new = tl.load(to_new + top + rows, present, 0.0)
             affected = present & (tl.minimum(new, tl.load(table + place * n_rows + rows, present)) <= second)
@@ -155,18 +162,18 @@ def _make_swap(
                 index, best, runner_up = keep_best_two(index, best, runner_up, distances, medoid, 0)
             nearest = tl.where(affected, index, nearest)
             first, second = tl.where(affected, best, first), tl.where(affected, runner_up, second)
-        tl.store(new_served.nearest + top + rows, nearest, present)
-        tl.store(new_served.first + top + rows, first, present)
-        tl.store(new_served.second + top + rows, second, present)
+        tl.store(new_assigned.nearest + top + rows, nearest, present)
+        tl.store(new_assigned.first + top + rows, first, present)
+        tl.store(new_assigned.second + top + rows, second, present)
 
 
 def make_swap(backend: Launcher, medoids: Medoids, swap: Swap, to_new: Array, time: int) -> Medoids:
     (n_runs, n_rows), n_medoids = to_new.shape, medoids.rows.shape[1]
-    served = Served(*(backend.empty(part.shape, part.dtype) for part in medoids.served))
+    assigned = NearestMedoids(*(backend.empty(part.shape, part.dtype) for part in medoids.assigned))
     cost = backend.empty(n_runs, backend.wide)
     backend.launch(
         _make_swap, (n_runs, min(count_tiles(n_rows, _TILE_ROWS), 2 * backend.n_processors)),
-        served, cost, medoids, swap, to_new, n_rows, n_medoids, time, required_cost_ratio(backend, to_new),
+        assigned, cost, medoids, swap, to_new, n_rows, n_medoids, time, required_cost_ratio(backend, to_new),
         STEP=4096, ROWS=_TILE_ROWS, MEDOIDS=_TILE_MEDOIDS, num_warps=8,
     )  # fmt: skip
-    return medoids._replace(served=served, cost=cost)
+    return medoids._replace(assigned=assigned, cost=cost)

@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
 from xpcluster_cupy.kernels.listing import NOBODY

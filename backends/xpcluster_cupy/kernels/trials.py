@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from xpcluster._primitives.centers import SAMPLING_BLOCK, Trial
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic, sketches
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import NOBODY

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from xpcluster._primitives.centers import Clusters, Projection, Trial
 from xpcluster._primitives.records import Assignment, Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import assigning, means, moves, sums
 from xpcluster_cupy.kernels import trials as trial_kernels
 from xpcluster_cupy.kernels.launching import Launcher

@@ -9,7 +9,7 @@ from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import Frame, Ledger, Pairs, Points
 from xpcluster._primitives.rounds import Round
 from xpcluster._primitives.shortlists import Shortlists
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import matrices, rounds, shortlists, steps
 from xpcluster_cupy.kernels.launching import Launcher
 

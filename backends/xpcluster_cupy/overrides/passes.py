@@ -6,8 +6,8 @@ from typing import Any
 from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.medoids import Medoids, Swap
-from xpcluster._primitives.records import Served, Standardizer
-from xpcluster._typing import Array
+from xpcluster._primitives.records import NearestMedoids, Standardizer
+from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import columns, distances, matrices, products, sums, swaps, sweeps
 from xpcluster_cupy.kernels import splitting as splitting_kernels
 from xpcluster_cupy.kernels.launching import Launcher
@@ -82,8 +82,16 @@ class Passes(Launcher):
             return super().matrix_rows(matrix, rows)
         return matrices.copy_entries(self, matrix, rows, None)
 
-    def best_swap(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Swap:
-        return swaps.best_swap(self, matrix, int(start), width, served, n_medoids)
+    def best_swap(
+        self,
+        matrix: Array,
+        start: Count,
+        width: int,
+        assigned: NearestMedoids,
+        n_medoids: int,
+        first_row: Count = 0,
+    ) -> Swap:
+        return swaps.best_swap(self, matrix, int(start), width, assigned, n_medoids, int(first_row))
 
     def make_swap(self, medoids: Medoids, swap: Swap, to_new: Array, time: Count) -> Medoids:
         return swaps.make_swap(self, medoids, swap, to_new, time)

@@ -8,7 +8,7 @@ import numpy as np
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.records import Frame, Nearest, Neighbours, Points, Shortlist
 from xpcluster._primitives.shortlists import Shortlists
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 from xpcluster_cupy.kernels import listing, matrices, neighbours, pairs, screening, shortlists, sketches
 from xpcluster_cupy.kernels.launching import Launcher
 

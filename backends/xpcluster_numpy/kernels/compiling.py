@@ -13,9 +13,9 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from xpcluster._loading import fork_between_uses
 from xpcluster._primitives import formulas
-from xpcluster._typing import DType
+from xpcluster._system.loading import fork_between_uses
+from xpcluster._system.typing import DType
 
 # An index of this type spares numba the test for a negative one, which blocks vectorising.
 unsigned: Any = np.uintp

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpcluster._primitives.records import Served
+from xpcluster._primitives.records import NearestMedoids
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import frozen, kernel, unsigned
 from xpcluster_numpy.kernels.tiles import prefetch
@@ -120,9 +120,15 @@ def _add_swap_costs(
                 losses[j] += change - gain if change < spare else spare
 
 
-def swap_costs(matrix: np.ndarray, start: int, width: int, served: Served, n_medoids: int) -> np.ndarray:
-    n_runs, matrix = served.nearest.shape[0], frozen(matrix)
-    nearest, first, second = frozen(served.nearest, np.intp), frozen(served.first), frozen(served.second)
+def swap_costs(
+    matrix: np.ndarray, start: int, width: int, assigned: NearestMedoids, n_medoids: int
+) -> np.ndarray:
+    n_runs, matrix = assigned.nearest.shape[0], frozen(matrix)
+    nearest, first, second = (
+        frozen(assigned.nearest, np.intp),
+        frozen(assigned.first),
+        frozen(assigned.second),
+    )
 
     def task(rows: slice) -> np.ndarray:
         totals = np.zeros((n_runs, n_medoids + 1, width))

@@ -32,7 +32,7 @@ def _advance(
     moved: np.ndarray,
     least_shift: np.ndarray,
     drops: tuple[int, int],
-    routine: np.ndarray,
+    advanced: np.ndarray,
     trial: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """`terms` holds the weights, the squares and their peaks. Moves are tried before they are kept."""
@@ -47,8 +47,8 @@ def _advance(
             new_square[i] = max(square[run, i] - fall, 0.0)
             sound = weight[run, i] * drops[0] > peak_weight[run, i] and weight[run, i] > 0
             total += shift if sound and peak_square[run, i] <= drops[1] * new_square[i] else -math.inf
-        routine[run] = total > least_shift[run]
-        for i in range(n_clusters if routine[run] else 0):
+        advanced[run] = total > least_shift[run]
+        for i in range(n_clusters if advanced[run] else 0):
             square[run, i] = new_square[i]
             for j in range(n_columns):
                 centers[run, i, j], offset[run, i, j] = new_centers[i, j], new_offset[i, j]
@@ -56,7 +56,7 @@ def _advance(
 
 def advance_means(old: Clusters, change: Moments, least_shift: np.ndarray) -> tuple[Clusters, np.ndarray]:
     centers, offset, shape = old.centers.copy(), old.sums.offset + change.offset, old.centers.shape
-    terms, routine = np.empty((4, *shape[:2])), np.empty(shape[0], bool)
+    terms, advanced = np.empty((4, *shape[:2])), np.empty(shape[0], bool)
     np.maximum(old.peak_weight, np.add(old.sums.weight, change.weight, out=terms[0]), out=terms[2])
     np.maximum(old.peak_square, np.add(old.sums.square, change.square, out=terms[1]), out=terms[3])
     trial = np.empty(shape[1:], centers.dtype), np.empty(shape[1:]), np.empty(shape[1])
@@ -67,8 +67,8 @@ def advance_means(old: Clusters, change: Moments, least_shift: np.ndarray) -> tu
         frozen(change.moved),
         frozen(least_shift),
         (WEIGHT_DROP, SQUARE_DROP),
-        routine,
+        advanced,
         trial,
     )
     sums = Moments(change.moved, old.sums.sizes + change.sizes, terms[0], offset, terms[1])
-    return Clusters(centers, sums, terms[3], terms[2]), routine
+    return Clusters(centers, sums, terms[3], terms[2]), advanced

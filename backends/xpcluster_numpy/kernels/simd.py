@@ -15,7 +15,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from xpcluster._typing import DType
+from xpcluster._system.typing import DType
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
-from xpcluster._typing import DType
+from xpcluster._system.typing import DType
 from xpcluster_numpy.kernels.compiling import kernel
 from xpcluster_numpy.kernels.simd import N_REGISTERS, REGISTER_BYTES, Emitter, Lanes, Memory, simd
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import xpcluster as xc
-from xpcluster._dispatch import to_host
+from xpcluster._data.metrics import is_precomputed
+from xpcluster._data.names import Naming
 from xpcluster._methods import Recipe
-from xpcluster._metrics import is_precomputed
-from xpcluster._names import Naming
+from xpcluster._runtime.dispatch import to_host
 
 from . import progress
 from .inputs import Data, Input

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._memory import format_bytes, free_host_memory, streaming_budget
-from xpcluster._parts.opening import fits_budget
-from xpcluster._parts.streaming import part_rows
+from xpcluster._data.parts.opening import fits_budget
+from xpcluster._data.parts.streaming import part_rows
+from xpcluster._system.budget import streaming_budget
+from xpcluster._system.limits import free_host_memory
+from xpcluster._system.refusals import format_bytes
 
 from .body import DROP_HINT, Body, as_table
 from .columns import NO_NUMBERS, Columns, chosen_columns

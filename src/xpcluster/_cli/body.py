@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpcluster._dispatch import backend_for
+from xpcluster._runtime.dispatch import backend_for
 
 from .cells import is_number_like, parse_number
 from .columns import Columns

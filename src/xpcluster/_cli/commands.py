@@ -7,11 +7,11 @@ import typer
 from typer import Option
 
 import xpcluster as xc
-from xpcluster._dispatch import PLUGINS, to_host
+from xpcluster._data.metrics import find_metric, is_precomputed
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._methods import METHODS, Recipe
-from xpcluster._metrics import find_metric, is_precomputed
-from xpcluster._names import numbered
+from xpcluster._results.frames import numbered
+from xpcluster._runtime.dispatch import PLUGINS, to_host
 
 from .analysis import run_analysis
 from .inputs import Input

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xpcluster._memory import free_host_memory
+from xpcluster._system.limits import free_host_memory
 
 from .body import Body, as_table, read_rows, require_table, table_bytes
 from .cells import guess_decimal

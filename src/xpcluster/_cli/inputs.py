@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import xpcluster as xc
-from xpcluster._dispatch import PLUGINS, library_of
-from xpcluster._metrics import is_precomputed
-from xpcluster._parts import Parts
-from xpcluster._parts.opening import open_rows
-from xpcluster._typing import Array
+from xpcluster._data.metrics import is_precomputed
+from xpcluster._data.parts import Parts
+from xpcluster._data.parts.opening import open_rows
+from xpcluster._runtime.dispatch import PLUGINS, library_of
+from xpcluster._system.typing import Array
 
 from .arrays import WHAT_STREAMS, is_array
 from .interrupts import abandonable

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from xpcluster._metrics import METRICS
+from xpcluster._data.metrics import METRICS
 
 from .inputs import BACKENDS, Input, check_choice
 from .rows import SEPARATORS

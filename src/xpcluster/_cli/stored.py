@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._parts.streaming import LocatedError, Selection, read
+from xpcluster._data.parts.streaming import LocatedError, Selection, read
 
 from .transforms import transformed
 

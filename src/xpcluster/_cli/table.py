@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 @dataclass(frozen=True)

@@ -4,36 +4,26 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xpcluster import _gradients as gradients
-from xpcluster._checks import (
-    check_count,
-    check_finite,
-    check_real,
-    check_rows,
-    check_seed,
-    check_starts,
-    check_weights,
-    choose,
-    guarded,
-    on_backend,
-    refuse,
-    same_type,
-    warn,
-)
-from xpcluster._dispatch import running_on
-from xpcluster._kmeans import passes
+from xpcluster._data.arrays import check_finite, check_rows, check_weights, on_backend, same_type
+from xpcluster._data.entry import fitting, with_columns_of_x
+from xpcluster._data.metrics import METRICS, Metric, transform_rows
+from xpcluster._data.names import Names, same_columns
+from xpcluster._data.parts import deliver
+from xpcluster._data.parts.opening import open_rows, require_rows
+from xpcluster._data.units import in_units, spanned, unit_for
+from xpcluster._kmeans import gradients, passes
 from xpcluster._kmeans.lloyd import Runs, lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, Seeding, n_trials
-from xpcluster._metrics import METRICS, Metric, transform_rows
-from xpcluster._names import Named, Names, Sheet, by_column, members, same_columns
-from xpcluster._parts import deliver
-from xpcluster._parts.opening import open_rows, require_rows
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import first_best
-from xpcluster._public import fitting, with_columns_of_x
-from xpcluster._results import counted, listing, result, static, summary
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import in_units, spanned, unit_for
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet, by_column
+from xpcluster._results.printing import counted, listing, members, summary
+from xpcluster._runtime.arguments import check_count, check_real, check_seed, check_starts, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import guarded, refuse, warn
+from xpcluster._system.typing import Array, ArrayLike
 
 MEAN_METRICS = {name: metric for name, metric in METRICS.items() if metric.from_squares}
 
@@ -121,7 +111,7 @@ class KMeansResult(Named):
         )
 
 
-class Plan(NamedTuple):
+class RunSettings(NamedTuple):
     """How to run k-means from random starts."""
 
     n_clusters: int
@@ -219,8 +209,8 @@ def kmeans(
 
         spherical = measure.degree == 0
         if centers is None:
-            plan = Plan(n_clusters, choose("init", init, SEEDINGS), seed, max_iter, tol, spherical)
-            run = best_of_starts(engine, rows, weights, plan, n_init)
+            settings = RunSettings(n_clusters, choose("init", init, SEEDINGS), seed, max_iter, tol, spherical)
+            run = best_of_starts(engine, rows, weights, settings, n_init)
         else:
             run = lloyd(
                 engine, rows[None, ...], weights, centers[None, ...], max_iter, tol, spherical=spherical
@@ -301,17 +291,21 @@ def runs_per_batch(
     )
 
 
-def run_batch(backend: Backend, x: Array, weights: Array | None, plan: Plan, numbers: range) -> Runs:
+def run_batch(
+    backend: Backend, x: Array, weights: Array | None, settings: RunSettings, numbers: range
+) -> Runs:
     """Run the starts with these `numbers` on the (1 or r, n, d) rows `x`."""
-    centers = plan.seeding(backend, x, weights, plan.seed, numbers, plan.n_clusters)
-    return lloyd(backend, x, weights, centers, plan.max_iter, plan.tol, spherical=plan.spherical)
+    centers = settings.seeding(backend, x, weights, settings.seed, numbers, settings.n_clusters)
+    return lloyd(backend, x, weights, centers, settings.max_iter, settings.tol, spherical=settings.spherical)
 
 
-def best_of_starts(backend: Backend, x: Array, weights: Array | None, plan: Plan, n_starts: int) -> Runs:
-    n_batches = math.ceil(n_starts / runs_per_batch(backend, x.shape[0], x.shape[1], plan.n_clusters))
+def best_of_starts(
+    backend: Backend, x: Array, weights: Array | None, settings: RunSettings, n_starts: int
+) -> Runs:
+    n_batches = math.ceil(n_starts / runs_per_batch(backend, x.shape[0], x.shape[1], settings.n_clusters))
     size, best = math.ceil(n_starts / n_batches), None
     for first in range(0, n_starts, size):
-        runs = run_batch(backend, x[None, ...], weights, plan, range(first, min(first + size, n_starts)))
+        runs = run_batch(backend, x[None, ...], weights, settings, range(first, min(first + size, n_starts)))
         best = _keep_best(backend, best, runs)
     assert best is not None
     return best

@@ -3,22 +3,22 @@
 import functools
 from typing import NamedTuple
 
+from xpcluster._data.metrics import unit_length
+from xpcluster._data.parts import Parts
 from xpcluster._kmeans import passes
-from xpcluster._metrics import unit_length
-from xpcluster._parts import Parts
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import (
     WEIGHT_DROP,
     Clusters,
     Projection,
-    is_worn,
     move_to_means,
+    needs_fresh_sums,
     pick_rows,
     with_change,
 )
 from xpcluster._primitives.records import Assignment, Moments
-from xpcluster._progress import report
-from xpcluster._typing import Array
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array
 
 # `tol` is relative to the variance of the data, but to no more than this many times the variance
 # within clusters: else a few far rows would end the fit at once.
@@ -91,7 +91,7 @@ def _relocate_empty(
     return backend.loop(lambda state: xp.any(state[1]), place_one, (centers, empty, squares))[0]
 
 
-def _coast(
+def _iterate_ahead(
     backend: Backend,
     x: Array,
     weights: Array | None,
@@ -100,37 +100,41 @@ def _coast(
     per_value: Array,
     project: Projection | None,
 ) -> _State:
-    """The routine iterations of each run, with one check apiece and no need to wait for its outcome.
+    """Queue iterations without waiting for each, until every run needs the full checks of `lloyd`.
 
-    At a run's first that is not routine its centers stay put. Then none of its rows move, so the later
-    ones change nothing.
+    Most iterations only move the centers: none is the last, and no cluster needs repair. `advance_means`
+    tests that on the device, and otherwise leaves the run's centers in place. Then none of its rows move,
+    so the iterations already queued change nothing.
     """
-    xp, (clusters, assignment) = backend.xp, state[:2]
+    xp = backend.xp
+    clusters, assignment = state.clusters, state.assignment
     n_before = backend.read(xp.max(xp.where(state.done, 0, state.n_iter)))
     # No larger shift can end the fit, as the squares only fall and their total about the mean is fixed.
-    total = sum(split_squares(backend, *clusters[:2]))
+    total = sum(split_squares(backend, clusters.centers, clusters.sums))
     least_shift = 1.01 * per_value * xp.minimum(_MOST_VARIANCE * xp.sum(clusters.sums.square, axis=1), total)
-    change = Moments(
-        xp.astype(state.changed & ~state.done, backend.index), *map(xp.zeros_like, clusters.sums[1:])
-    )
-    moved, taken, next_read = [change.moved], [xp.zeros_like(state.done)], 1
+    still_moving = xp.astype(state.changed & ~state.done, backend.index)
+    change = Moments(still_moving, *map(xp.zeros_like, clusters.sums[1:]))
+    moved_by_iteration = [change.moved]
+    advanced_by_iteration = [xp.zeros_like(state.done)]
+    next_read = 1
     for count in range(1, max_iter - n_before):
-        clusters, routine = backend.advance_means(clusters, change, least_shift, project)
-        taken.append(routine)
+        clusters, advanced = backend.advance_means(clusters, change, least_shift, project)
+        advanced_by_iteration.append(advanced)
         if count == next_read:
-            if not backend.read(routine[0] if routine.shape[0] == 1 else xp.any(routine)):
+            if not backend.read(advanced[0] if advanced.shape[0] == 1 else xp.any(advanced)):
                 break
             report(backend, "k-means iterations", (n_before + count).__int__, None)
             # The gaps double, so that little is queued in vain.
             next_read += min(count, backend.unread_steps)
-        labels, assignment = assignment.labels, backend.assign(x, clusters.centers, assignment)
-        change = backend.moments(x, weights, clusters.centers, assignment.labels, labels)
-        moved.append(change.moved)
+        old_labels = assignment.labels
+        assignment = backend.assign(x, clusters.centers, assignment)
+        change = backend.moments(x, weights, clusters.centers, assignment.labels, old_labels)
+        moved_by_iteration.append(change.moved)
     else:
         clusters = with_change(backend, clusters, change)
-    n_taken = xp.sum(xp.astype(xp.stack(taken), backend.index), axis=0)
-    changed = xp.stack(moved)[n_taken, backend.arange(n_taken.shape[0])] > 0
-    return _State(clusters, assignment, changed, state.n_iter + n_taken, state.converged, state.done)
+    n_advanced = xp.sum(xp.astype(xp.stack(advanced_by_iteration), backend.index), axis=0)
+    changed = xp.stack(moved_by_iteration)[n_advanced, backend.arange(n_advanced.shape[0])] > 0
+    return _State(clusters, assignment, changed, state.n_iter + n_advanced, state.converged, state.done)
 
 
 @staged
@@ -169,7 +173,7 @@ def lloyd(
             )
             settled = small | ~state.changed
             last = settled | (state.n_iter + 1 >= max_iter)
-            return clusters, settled, fresh, active & (is_worn(backend, clusters) | (last & ~fresh))
+            return clusters, settled, fresh, active & (needs_fresh_sums(backend, clusters) | (last & ~fresh))
 
         def resum(pending: tuple[Clusters, Array, Array, Array]) -> tuple[Clusters, Array, Array, Array]:
             old, _, fresh, due = pending
@@ -206,19 +210,21 @@ def lloyd(
             clusters, assignment, change.moved > 0, n_iter, converged, converged | (n_iter >= max_iter)
         )
 
-    def coast_and_iterate(state: _State) -> _State:
-        return iterate(_coast(backend, x, weights, state, max_iter, per_value, project))
+    def ahead_then_checked(state: _State) -> _State:
+        return iterate(_iterate_ahead(backend, x, weights, state, max_iter, per_value, project))
 
-    coasts = backend.unread_steps and not isinstance(x, Parts)
+    runs_ahead = backend.unread_steps and not isinstance(x, Parts)
     no = backend.full(n_runs, False, xp.bool)
     clusters = Clusters(centers, sums, sums.square, sums.weight)
     state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)
-    state = backend.loop(lambda state: ~xp.all(state.done), coast_and_iterate if coasts else iterate, state)
+    state = backend.loop(
+        lambda state: ~xp.all(state.done), ahead_then_checked if runs_ahead else iterate, state
+    )
     centers, labels = state.clusters.centers, state.assignment.labels
-    # The last iteration took its sums afresh; only the rows that it then moved can have worn them.
-    worn = xp.any(is_worn(backend, state.clusters))
+    # The last iteration took its sums afresh; only the rows that it then moved can have cancelled them.
+    cancelled = xp.any(needs_fresh_sums(backend, state.clusters))
     sums = backend.when(
-        worn, lambda _: passes.moments(backend, x, weights, centers, labels), state.clusters.sums
+        cancelled, lambda _: passes.moments(backend, x, weights, centers, labels), state.clusters.sums
     )
     squares = split_squares(backend, centers, sums)
     return Runs(

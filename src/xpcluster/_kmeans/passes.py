@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._parts import Parts, over_rows, per_row
-from xpcluster._parts.plan import Part, mapped
+from xpcluster._data.parts import Parts, over_rows, per_row
+from xpcluster._data.parts.plan import Part, mapped
 from xpcluster._primitives import Backend
 from xpcluster._primitives.centers import pick_rows
 from xpcluster._primitives.control import Rows, add_parts
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Assignment, Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 def assign(backend: Backend, x: Array, centers: Array, previous: Assignment | None = None) -> Assignment:

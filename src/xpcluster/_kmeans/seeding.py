@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from xpcluster._data.parts import Parts, first_row, per_row
 from xpcluster._kmeans import passes
-from xpcluster._parts import Parts, first_row, per_row
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import Trial, pick_rows, sum_blocks
-from xpcluster._progress import report
-from xpcluster._typing import Array
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array
 
 _ROUNDS = 4
 

@@ -5,31 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster import _gradients as gradients
-from xpcluster._checks import (
-    check_count,
-    check_finite,
-    check_library,
-    check_rows,
-    check_seed,
-    check_starts,
-    choose,
-    guarded,
-    refuse,
-)
-from xpcluster._dispatch import library_of, running_on, to_host
+from xpcluster._data.arrays import check_finite, check_library, check_rows
+from xpcluster._data.entry import fitting
+from xpcluster._data.given_distances import stored_if_faster
+from xpcluster._data.labels import count_codes
+from xpcluster._data.metrics import Metric, find_metric, prepare
+from xpcluster._data.names import Names, same_columns
+from xpcluster._data.observations import Observations, edge_lengths
+from xpcluster._data.opening import observations_of
+from xpcluster._data.units import check_fits
 from xpcluster._kmedoids.swaps import build, swap
-from xpcluster._labels import count_codes
-from xpcluster._metrics import Metric, find_metric, prepare
-from xpcluster._names import Named, Names, Sheet, by_column, name_list, same_columns, unused
-from xpcluster._precomputed import Source, check_source, distances_to, in_input_units, working_input
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import first_best
 from xpcluster._primitives.control import Rows
-from xpcluster._public import fitting
-from xpcluster._results import counted, listing, result, static, summary
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import result
+from xpcluster._results.frames import Named, Sheet, by_column, unused
+from xpcluster._results.printing import counted, listing, name_list, summary
+from xpcluster._runtime.arguments import check_count, check_seed, check_starts, choose
+from xpcluster._runtime.dispatch import library_of, running_on, to_host
+from xpcluster._runtime.guards import guarded, refuse
+from xpcluster._system.typing import Array, ArrayLike
 
 # Up to this n^2 k, the first start is R's PAM. Restarts fill the second amount, up to their limit.
 _PAM_WORK = 1e8
@@ -177,15 +173,15 @@ def kmedoids(
     [0 0 0 1 1 1]
     """
     with running_on(x) as backend:
-        source = check_source(backend, x, metric, p, min_rows=1)
-        n_clusters = check_count("n_clusters", n_clusters, 1, source.n_rows, "the number of rows")
+        data = observations_of(backend, x, metric, p, min_rows=1)
+        n_clusters = check_count("n_clusters", n_clusters, 1, data.n_rows, "the number of rows")
         if isinstance(init, str):
             choose("init", init, dict.fromkeys(["auto", "build", "random"]))
         else:
-            init = _check_medoids(backend, init, n_clusters, source.n_rows)
+            init = _check_medoids(backend, init, n_clusters, data.n_rows)
         n_starts = check_starts(n_init, not isinstance(init, str))
         return fit_kmedoids(
-            backend.for_work(3 * source.work), source, n_clusters, check_seed(backend, seed), init, n_starts
+            backend.for_work(3 * data.work), data, n_clusters, check_seed(backend, seed), init, n_starts
         )
 
 
@@ -208,28 +204,27 @@ def _check_medoids(backend: Backend, init: ArrayLike, n_clusters: int, n_rows: i
 
 def fit_kmedoids(
     backend: Backend,
-    source: Source,
+    data: Observations,
     n_clusters: int,
     seed: Any,
     init: str | Array = "auto",
     n_starts: int | None = None,
 ) -> KMedoidsResult:
-    xp, n_rows, work = backend.xp, source.n_rows, source.n_rows**2 * n_clusters
+    xp, n_rows, work = backend.xp, data.n_rows, data.n_rows**2 * n_clusters
     backend.require(
-        5 * n_rows * n_clusters * backend.itemsize(source.values.dtype),
+        5 * n_rows * n_clusters * backend.itemsize(data.dtype),
         f"A table of distances to {n_clusters:,} medoids",
         "Lower n_clusters.",
     )
-    x, unit = working_input(backend, source)
+    prepared, unit = data.prepared(backend)
     n_starts = n_starts or min(max(int(_RESTART_WORK / work), 1), _MOST_RESTARTS)
-    data, metric = held_if_faster(backend, x, source)
-    shape: dict[str, Any] = {"n_rows": n_rows, "metric": metric}
-    eager = swap_width(backend, n_rows, metric, steepest=False, n_clusters=n_clusters)
+    stored = stored_if_faster(backend, prepared)
+    eager = swap_width(backend, stored, steepest=False, n_clusters=n_clusters)
     if not isinstance(init, str):
         starts = [(init[None, :], eager)]
     elif init == "build" or (init == "auto" and work <= _PAM_WORK):
-        steepest = swap_width(backend, n_rows, metric, steepest=True, n_clusters=n_clusters)
-        starts = [(build(backend, data, n_clusters=n_clusters, **shape), steepest)]
+        steepest = swap_width(backend, stored, steepest=True, n_clusters=n_clusters)
+        starts = [(build(backend, stored, n_clusters=n_clusters), steepest)]
     else:
         starts = []
     batch = backend.block_rows(4 * n_rows * (n_clusters + 4), _MOST_RESTARTS)
@@ -238,85 +233,51 @@ def fit_kmedoids(
         starts.append((backend.lowest(draws, n_clusters), eager))
     if len(starts) == 2 and starts[0][1] == eager:
         starts = [(xp.concat([starts[0][0], starts[1][0]], axis=0), eager)]
-    found = [swap(backend, data, medoids, width=width, **shape) for medoids, width in starts]
-    medoids, labels, cost, sizes = _report(backend, x, unit, found, n_rows=n_rows, metric=source.metric)
+    found = [swap(backend, stored, medoids, width=width) for medoids, width in starts]
+    medoids, labels, cost, sizes = _report(backend, prepared, unit, found)
     check_fits(backend, "The distances", cost[None])
-    cost = backend.with_gradient(
-        cost, gradients.total_length, source.values, medoids[labels], metric=source.metric
-    )
-    centers = None if source.metric is None else xp.take(source.values, medoids, axis=0)
-    return KMedoidsResult(medoids, labels, cost, sizes, centers, *source.settings)
+    cost = backend.with_gradient(cost, _smooth_cost, data, medoids[labels])
+    centers = None if data.coordinates is None else xp.take(data.coordinates.rows, medoids, axis=0)
+    return KMedoidsResult(medoids, labels, cost, sizes, centers, data.metric_name, data.p)
 
 
-def labels_by_count(backend: Backend, source: Source, counts: range) -> list[Array]:
+def _smooth_cost(backend: Backend, data: Observations, own_medoids: Array) -> Array:
+    return backend.xp.sum(edge_lengths(backend, data, backend.arange(data.n_rows), own_medoids))
+
+
+def labels_by_count(backend: Backend, data: Observations, counts: range) -> list[Array]:
     """The labels from PAM's start, for each number of clusters. One start holds all the shorter ones."""
-    data, metric = held_if_faster(backend, working_input(backend, source)[0], source)
-    shape: dict[str, Any] = {"n_rows": source.n_rows, "metric": metric}
-    start = build(backend, data, n_clusters=counts.stop - 1, **shape)
-    width = swap_width(
-        backend,
-        source.n_rows,
-        metric,
-        steepest=source.n_rows**2 * counts.stop <= _PAM_WORK,
-        n_clusters=counts.stop,
-    )
-    return [
-        _serve_all(backend, data, swap(backend, data, start[:, :k], width=width, **shape)[0][0, :], **shape)[
-            0
-        ]
-        for k in counts
-    ]
+    stored = stored_if_faster(backend, data.prepared(backend)[0])
+    start = build(backend, stored, n_clusters=counts.stop - 1)
+    steepest = data.n_rows**2 * counts.stop <= _PAM_WORK
+    width = swap_width(backend, stored, steepest, n_clusters=counts.stop)
+    medoids = (swap(backend, stored, start[:, :k], width=width)[0][0, :] for k in counts)
+    return [_label_rows(backend, stored, rows)[0] for rows in medoids]
 
 
-def swap_width(backend: Backend, n_rows: int, metric: Metric | None, steepest: bool, n_clusters: int) -> int:
+def swap_width(backend: Backend, data: Observations, steepest: bool, n_clusters: int) -> int:
     """How many candidates to score at once. Their distances must be in memory."""
+    n_rows = data.n_rows
     wanted = n_rows if steepest else min(n_rows, _EAGER_WIDTH, max(_EAGER_SCORES // n_clusters, 16))
-    return wanted if metric is None and steepest else min(wanted, backend.block_rows(n_rows, wanted))
-
-
-def held_if_faster(backend: Backend, x: Array, source: Source) -> tuple[Array, Metric | None]:
-    """The square matrix, if it fits and is quicker to read than to compute again; else the input."""
-    n_rows, metric = source.n_rows, source.metric
-    n_bytes = n_rows**2 * backend.itemsize(x.dtype)
-    cheap_to_compute = metric is not None and x.shape[1] <= 16 and metric.kernel.guide is None
-    if n_bytes > backend.budget and (cheap_to_compute or 2 * n_bytes > (backend.free_memory() or 0)):
-        return x, metric
-    if metric is None and x.ndim == 2:
-        return x, None
-    return _matrix(backend, x, n_rows=n_rows, metric=metric), None
+    return wanted if data.is_stored and steepest else min(wanted, backend.block_rows(n_rows, wanted))
 
 
 @staged
-def _matrix(backend: Backend, x: Array, *, n_rows: int, metric: Metric | None) -> Array:
-    if metric is None:
-        return backend.square_form(x, n_rows, backend.full((), 1, x.dtype))
-    return backend.distance_block(x, None, metric.kernel)
-
-
-@staged
-def _serve_all(
-    backend: Backend, x: Array, medoids: Array, *, n_rows: int, metric: Metric | None
-) -> tuple[Array, Array]:
-    table = distances_to(backend, x, medoids, n_rows, metric)
+def _label_rows(backend: Backend, data: Observations, medoids: Array) -> tuple[Array, Array]:
+    table = data.to_rows(backend, medoids)
     return backend.put(backend.xp.argmin(table, axis=1), medoids, backend.arange(medoids.shape[0])), table
 
 
 @staged
 def _report(
-    backend: Backend,
-    x: Array,
-    unit: Array,
-    found: list[tuple[Array, Array]],
-    *,
-    n_rows: int,
-    metric: Metric | None,
+    backend: Backend, data: Observations, unit: Array, found: list[tuple[Array, Array]]
 ) -> tuple[Array, ...]:
     xp = backend.xp
     medoids, costs = (xp.concat(parts, axis=0) for parts in zip(*found, strict=True))
-    medoids = xp.sort(xp.take(medoids, first_best(backend, costs, x)[None], axis=0)[0, :])
-    labels, table = _serve_all(backend, x, medoids, n_rows=n_rows, metric=metric)
-    cost = in_input_units(xp.sum(table[backend.arange(n_rows), labels], dtype=backend.wide), unit, metric)
-    return medoids, labels, xp.astype(cost, x.dtype), count_codes(backend, labels, medoids.shape[0])
+    medoids = xp.sort(xp.take(medoids, first_best(backend, costs, data.values)[None], axis=0)[0, :])
+    labels, table = _label_rows(backend, data, medoids)
+    cost = data.in_input_units(xp.sum(table[backend.arange(data.n_rows), labels], dtype=backend.wide), unit)
+    return medoids, labels, xp.astype(cost, data.dtype), count_codes(backend, labels, medoids.shape[0])
 
 
 @staged

@@ -8,38 +8,37 @@ from typing import Any
 
 import numpy as np
 
+from xpcluster._data.given_distances import stored_if_faster
+from xpcluster._data.observations import Observations
 from xpcluster._kmeans.seeding import n_trials
-from xpcluster._kmedoids.fit import held_if_faster, swap_width
+from xpcluster._kmedoids.fit import swap_width
 from xpcluster._kmedoids.swaps import best_swap, build
-from xpcluster._metrics import Metric
-from xpcluster._precomputed import Source, distances_to, in_input_units, working_input
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
-from xpcluster._primitives.records import Served
-from xpcluster._typing import Array
+from xpcluster._primitives.records import NearestMedoids
+from xpcluster._system.typing import Array
 
 
 class Search:
     """The distances between some rows, held or computed in blocks as `kmedoids` would."""
 
-    def __init__(self, backend: Backend, source: Source) -> None:
-        self.backend, self.source, self.n_rows = backend, source, source.n_rows
-        x, self.unit = working_input(backend, source)
-        self.x, self.metric = held_if_faster(backend, x, source)
+    def __init__(self, backend: Backend, data: Observations) -> None:
+        self.backend, self.n_rows = backend, data.n_rows
+        self.prepared, self.unit = data.prepared(backend)
+        self.stored = stored_if_faster(backend, self.prepared)
 
     def assign(self, medoids: np.ndarray) -> tuple[Array, float]:
         """The nearest medoid of each row, and the total distance in the units of the input."""
-        served = self._serve(medoids)
-        cost = in_input_units(self._cost(served), self.unit, self.source.metric)
-        return served.nearest[0, :], float(cost)
+        assigned = self._nearest_medoids(medoids)
+        cost = self.prepared.in_input_units(self._cost(assigned), self.unit)
+        return assigned.nearest[0, :], float(cost)
 
     def random_start(self, count: int, state: np.random.RandomState) -> np.ndarray:
         return state.choice(self.n_rows, count, replace=False)
 
     def central_start(self, count: int, state: np.random.RandomState) -> np.ndarray:
         """The rows with the lowest total distance to all others (Park and Jun, 2009)."""
-        everyone = self.backend.arange(self.n_rows)
-        totals = _totals(self.backend, self.x, everyone, None, metric=self.metric)
+        totals = _totals(self.backend, self.stored)
         return np.argpartition(self.backend.to_host(totals), count - 1)[:count]
 
     def spread_start(self, count: int, state: np.random.RandomState) -> np.ndarray:
@@ -57,47 +56,47 @@ class Search:
         return medoids
 
     def greedy_start(self, count: int, state: np.random.RandomState) -> np.ndarray:
-        medoids = build(self.backend, self.x, n_rows=self.n_rows, n_clusters=count, metric=self.metric)
+        medoids = build(self.backend, self.stored, n_clusters=count)
         return self.backend.to_host(medoids)[0]
 
     def recenter(self, medoids: np.ndarray) -> np.ndarray:
         """Move each medoid to the most central row of its cluster. On a tie it stays."""
         backend, moved = self.backend, medoids.copy()
-        labels = backend.to_host(self._serve(medoids).nearest)[0]
+        labels = backend.to_host(self._nearest_medoids(medoids).nearest)[0]
         for place in np.flatnonzero(labels[medoids] == np.arange(len(medoids))):
             members = np.flatnonzero(labels == place)
             size = len(members)
             # A compiler gets few shapes, as each one costs it dearly.
             padded = size if backend.dynamic_shapes else max(1 << (size - 1).bit_length(), 64)
             rows = backend.asarray(np.resize(members, padded), backend.index)
-            counted = backend.asarray(np.arange(padded) < size, self.x.dtype)
-            totals = backend.to_host(_totals(backend, self.x, rows, counted, metric=self.metric))[:size]
+            counted = backend.asarray(np.arange(padded) < size, self.stored.dtype)
+            totals = backend.to_host(_totals_among(backend, self.stored, rows, counted))[:size]
             if totals.min() < totals[np.searchsorted(members, medoids[place])]:
                 moved[place] = members[totals.argmin()]
         return moved
 
     def swap_once(self, medoids: np.ndarray) -> np.ndarray:
         """Make the swap of a medoid with another row that lowers the cost most, if any does."""
-        served, moved = self._serve(medoids), medoids.copy()
+        assigned, moved = self._nearest_medoids(medoids), medoids.copy()
         backend, count = self.backend, len(medoids)
-        width = swap_width(backend, self.n_rows, self.metric, steepest=True, n_clusters=count)
-        options: dict[str, Any] = {"width": width, "n_clusters": count, "metric": self.metric}
+        width = swap_width(backend, self.stored, steepest=True, n_clusters=count)
+        options: dict[str, Any] = {"width": width, "n_clusters": count}
         starts = (min(start, self.n_rows - width) for start in range(0, self.n_rows, width))
-        found = (_best_swap(backend, self.x, start, served, **options) for start in starts)
+        found = (_best_swap(backend, self.stored, start, assigned, **options) for start in starts)
         _, row, place = min(found, key=lambda swap: float(swap[0][0]))
         moved[int(place[0])] = int(row[0])
-        return moved if self._cost(self._serve(moved)) < self._cost(served) else medoids
+        return moved if self._cost(self._nearest_medoids(moved)) < self._cost(assigned) else medoids
 
     def _table(self, medoids: np.ndarray) -> Array:
         columns = self.backend.asarray(medoids, self.backend.index)
-        return distances_to(self.backend, self.x, columns, self.n_rows, self.metric)
+        return self.stored.to_rows(self.backend, columns)
 
-    def _serve(self, medoids: np.ndarray) -> Served:
+    def _nearest_medoids(self, medoids: np.ndarray) -> NearestMedoids:
         columns = self.backend.asarray(medoids, self.backend.index)
-        return _served_by(self.backend, self.x, columns, metric=self.metric)
+        return _nearest_among(self.backend, self.stored, columns)
 
-    def _cost(self, served: Served) -> Array:
-        return self.backend.xp.sum(served.first, dtype=self.backend.wide)
+    def _cost(self, assigned: NearestMedoids) -> Array:
+        return self.backend.xp.sum(assigned.first, dtype=self.backend.wide)
 
 
 STARTS: dict[str, Callable[[Search, int, np.random.RandomState], np.ndarray]] = {
@@ -113,25 +112,27 @@ STEPS: dict[str, Callable[[Search, np.ndarray], np.ndarray]] = {
 
 
 @staged
-def _served_by(backend: Backend, x: Array, medoids: Array, *, metric: Metric | None) -> Served:
-    table = distances_to(backend, x, medoids, x.shape[0], metric)
-    return Served(*(part[None, :] for part in backend.two_smallest(table)))
+def _nearest_among(backend: Backend, data: Observations, medoids: Array) -> NearestMedoids:
+    table = data.to_rows(backend, medoids)
+    return NearestMedoids(*(part[None, :] for part in backend.two_smallest(table)))
 
 
 @staged
-def _totals(
-    backend: Backend, x: Array, rows: Array, counted: Array | None, *, metric: Metric | None
-) -> Array:
-    """The total distance from each of `rows` to the `counted` ones. None stands for all the rows of `x`."""
-    xp = backend.xp
-    points = x if metric is None or counted is None else xp.take(x, rows, axis=0)
+def _totals(backend: Backend, data: Observations) -> Array:
+    """The total distance from each row to all others."""
 
     def block(part: Rows) -> tuple[Array]:
-        if metric is not None:
-            distances = backend.distance_block(points[part, ...], points, metric.kernel)
-        else:
-            distances = x[part, ...] if counted is None else x[rows[part][:, None], rows[None, :]]
-        return (xp.sum(distances if counted is None else distances * counted, axis=1, dtype=backend.wide),)
+        return (backend.xp.sum(data.to_block(backend, part), axis=0, dtype=backend.wide),)
+
+    return backend.map_rows(block, data.n_rows, 2 * data.n_rows, 64)[0]
+
+
+@staged
+def _totals_among(backend: Backend, data: Observations, rows: Array, counted: Array) -> Array:
+    """The total distance from each of `rows` to the `counted` ones."""
+
+    def block(part: Rows) -> tuple[Array]:
+        return (backend.xp.sum(data.among(backend, rows[part], rows) * counted, axis=1, dtype=backend.wide),)
 
     return backend.map_rows(block, rows.shape[0], 2 * rows.shape[0], 64)[0]
 

@@ -5,10 +5,10 @@ Ties go to the lowest index, so m equal rows hold only one reciprocal pair, and 
 
 import math
 
-from xpcluster._labels import count_codes
+from xpcluster._data.labels import count_codes
 from xpcluster._primitives import Backend
 from xpcluster._primitives.control import Rows
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 def equal_rows(backend: Backend, x: Array) -> tuple[Array, Array]:

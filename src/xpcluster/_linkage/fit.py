@@ -1,29 +1,23 @@
 """The public linkage call: choose a store and a driver, and turn their merges into a tree."""
 
-from xpcluster import _gradients as gradients
-from xpcluster._dispatch import running_on
+from xpcluster._data.entry import fitting
+from xpcluster._data.metrics import Metric, prepare
+from xpcluster._data.names import Names
+from xpcluster._data.observations import Coordinates, Observations, edge_lengths, smooth_matrix
+from xpcluster._data.opening import observations_of
+from xpcluster._data.units import check_fits
 from xpcluster._linkage.duplicates import equal_rows
+from xpcluster._linkage.footprints import exact_tree_bytes, other_trees
 from xpcluster._linkage.merging import merge_all, replay
 from xpcluster._linkage.methods import DEFAULT_BETA, Method, find_method
 from xpcluster._linkage.spanning import spanning_tree
 from xpcluster._linkage.stores import Edges, MatrixStore, MeansStore
-from xpcluster._memory import exact_tree_bytes
-from xpcluster._metrics import Metric, prepare
-from xpcluster._names import Names
-from xpcluster._precomputed import (
-    Source,
-    check_source,
-    distance_square,
-    in_input_units,
-    other_trees,
-    require_matrix,
-)
-from xpcluster._primitives import Backend, search, staged
+from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import SQUARES
-from xpcluster._public import fitting
+from xpcluster._primitives.points import plain_points
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits, spanned
 
 _SMALL_MATRIX = 2**16
 
@@ -87,36 +81,38 @@ def linkage(
     """
     with running_on(x) as backend:
         rule = find_method(method, beta)
-        source = check_source(backend, x, metric, p)
-        return build_tree(backend.for_work(source.work), source, rule)
+        data = observations_of(backend, x, metric, p)
+        return build_tree(backend.for_work(data.work), data, rule)
 
 
-def build_tree(backend: Backend, source: Source, method: Method) -> Tree:
-    x, n_rows, metric = source
-    if metric is not None and _rows_suffice(backend, x, metric, method):
-        n_bytes = exact_tree_bytes(n_rows, x.shape[1], backend.itemsize(x.dtype), method.formula is not None)
-        backend.require(n_bytes, f"A tree of {n_rows:,} rows", other_trees(backend, source))
+def build_tree(backend: Backend, data: Observations, method: Method) -> Tree:
+    ways_out = other_trees(backend, data)
+    if data.coordinates is not None and _rows_suffice(backend, data.coordinates, method):
+        x, metric = data.coordinates
+        n_bytes = exact_tree_bytes(
+            data.n_rows, x.shape[1], backend.itemsize(x.dtype), means=method.formula is not None
+        )
+        backend.require(n_bytes, f"A tree of {data.n_rows:,} rows", ways_out)
         rows, _, unit = prepare(backend, x, None, metric)
         parts = _tree_from_rows(backend, rows, unit, method=method, metric=metric)
     else:
-        x, unit = require_matrix(
-            backend, source, f"{method.name.capitalize()} linkage", other_trees(backend, source), copies=1.25
-        )
-        if method.squared and (metric is None or metric.degree == 2):
-            spanned(backend, "x", x, backend.largest_magnitude(x), power=2 if metric is None else 4)
-        parts = _tree_from_matrix(backend, x, unit, n_rows=n_rows, method=method, metric=metric)
+        data.require_matrix(backend, f"{method.name.capitalize()} linkage", ways_out, copies=1.25)
+        prepared, unit = data.prepared(backend)
+        if method.squared:
+            prepared.check_squarable(backend)
+        parts = _tree_from_matrix(backend, prepared, unit, method=method)
     merges, heights, sizes, *ends = parts
     check_fits(backend, "The heights", heights)
-    static = {"n_rows": n_rows, "metric": metric}
     if method.formula is None:
-        heights = backend.with_gradient(heights, gradients.edge_lengths, source.values, *ends, **static)
+        heights = backend.with_gradient(heights, edge_lengths, data, *ends)
     else:
-        heights = backend.with_gradient(heights, _replayed, source.values, *ends, method=method, **static)
-    return Tree(merges, heights, sizes, method.name, *source.settings)
+        heights = backend.with_gradient(heights, _replayed, data, *ends, method=method)
+    return Tree(merges, heights, sizes, method.name, data.metric_name, data.p)
 
 
-def _rows_suffice(backend: Backend, x: Array, metric: Metric, method: Method) -> bool:
+def _rows_suffice(backend: Backend, coordinates: Coordinates, method: Method) -> bool:
     """Whether the method can do without a matrix, and is faster so."""
+    x, metric = coordinates
     n_rows, n_columns = x.shape
     if n_rows**2 <= max(min(_SMALL_MATRIX, backend.budget // 64), 2 * n_rows * n_columns):
         return False
@@ -141,21 +137,22 @@ def _tree_from_rows(
         edges = merge_all(backend, store.weighted(backend, counts, method.means), counts, method, first_equal)
     merges, heights, sizes, order = order_merges(backend, edges, method.rising)
     heights = _from_squares(backend, heights, metric) if metric.from_squares else heights
-    return merges, in_input_units(heights, unit, metric), sizes, edges.first[order], edges.second[order]
+    return merges, metric.in_input_units(heights, unit), sizes, edges.first[order], edges.second[order]
 
 
 @staged
 def _tree_from_matrix(
-    backend: Backend, x: Array, unit: Array, *, n_rows: int, method: Method, metric: Metric | None
+    backend: Backend, data: Observations, unit: Array, *, method: Method
 ) -> tuple[Array, ...]:
-    values, unit = distance_square(backend, x, unit, n_rows=n_rows, metric=metric, squared=method.squared)
+    matrix, unit = data.working_matrix(backend, unit, squared=method.squared)
+    store = MatrixStore(matrix)
     if method.formula is None:
-        edges = spanning_tree(backend, MatrixStore(values), backend.full(n_rows, 0, x.dtype), SQUARES)
-    elif metric is not None and method.same_for_copies:
-        first_equal, counts = equal_rows(backend, x)
-        edges = merge_all(backend, MatrixStore(values), counts, method, first_equal)
+        edges = spanning_tree(backend, store, backend.full(data.n_rows, 0, data.dtype), SQUARES)
+    elif data.coordinates is not None and method.same_for_copies:
+        first_equal, counts = equal_rows(backend, data.coordinates.rows)
+        edges = merge_all(backend, store, counts, method, first_equal)
     else:
-        edges = merge_all(backend, MatrixStore(values), backend.full(n_rows, 1, x.dtype), method)
+        edges = merge_all(backend, store, backend.full(data.n_rows, 1, data.dtype), method)
     merges, heights, sizes, order = order_merges(backend, edges, method.rising)
     return (
         merges,
@@ -171,24 +168,16 @@ def _from_squares(backend: Backend, squares: Array, metric: Metric) -> Array:
     return squares if metric.degree == 2 else backend.xp.sqrt(squares) if metric.degree else squares / 2
 
 
-def _replayed(
-    backend: Backend,
-    x: Array,
-    keep: Array,
-    gone: Array,
-    *,
-    n_rows: int,
-    metric: Metric | None,
-    method: Method,
-) -> Array:
-    sizes = backend.full(n_rows, 1, x.dtype)
-    if metric is not None and metric.name in method.from_means:
-        rows = gradients.prepared(backend, x, metric)
-        points = search.plain_points(backend, rows, backend.arange(n_rows))._replace(
-            offsets=backend.xp.zeros_like(rows)
-        )
+def _replayed(backend: Backend, data: Observations, keep: Array, gone: Array, *, method: Method) -> Array:
+    """The heights of the given merges, with their gradients."""
+    sizes = backend.full(data.n_rows, 1, data.dtype)
+    if data.coordinates is not None and data.metric_name in method.from_means:
+        x, metric = data.coordinates
+        rows = metric.transformed(backend, x)
+        points = plain_points(backend, rows, backend.arange(data.n_rows))
+        points = points._replace(offsets=backend.xp.zeros_like(rows))
         return _from_squares(backend, replay(backend, points, keep, gone, sizes, method), metric)
-    matrix = gradients.square(backend, x, sizes[0], n_rows=n_rows, metric=metric, power=1 + method.squared)
+    matrix = smooth_matrix(backend, data, sizes[0], squared=method.squared)
     heights = replay(backend, matrix, keep, gone, sizes, method)
     return backend.xp.sqrt(heights) if method.squared else heights
 

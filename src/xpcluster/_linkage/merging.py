@@ -9,8 +9,8 @@ from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
-from xpcluster._progress import report
-from xpcluster._typing import Array
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array
 
 # Rounds go on while they search at most this many rows for each merge. Steps then merge this share
 # of the clusters before rounds are tried again, which keeps the total quadratic.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from xpcluster._checks import check_real, choose
 from xpcluster._primitives import formulas
 from xpcluster._primitives.formulas import Formula, Means, Rule
+from xpcluster._runtime.arguments import check_real, choose
 
 DEFAULT_BETA = -0.25
 

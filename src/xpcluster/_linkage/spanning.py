@@ -6,8 +6,8 @@ from xpcluster._linkage.stores import Edges, Store
 from xpcluster._primitives import Backend
 from xpcluster._primitives.formulas import Kernel
 from xpcluster._primitives.records import Neighbours
-from xpcluster._progress import report
-from xpcluster._typing import Array
+from xpcluster._runtime.progress import report
+from xpcluster._system.typing import Array
 
 
 class _State(NamedTuple):

@@ -9,10 +9,11 @@ from typing import NamedTuple, Self
 from xpcluster._primitives import Backend, search
 from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import SQUARES, Kernel, Means, Rule
+from xpcluster._primitives.points import plain_points, select
 from xpcluster._primitives.records import Frame, Ledger, Neighbours, Points
 from xpcluster._primitives.rounds import Round
 from xpcluster._primitives.shortlists import Shortlists
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 class MatrixStore(NamedTuple):
@@ -55,7 +56,7 @@ class MeansStore(NamedTuple):
 
     @classmethod
     def of_rows(cls, backend: Backend, x: Array, kernel: Kernel, mergeable: bool) -> Self:
-        points, frame = search.plain_points(backend, backend.contiguous(x), backend.arange(x.shape[0])), None
+        points, frame = plain_points(backend, backend.contiguous(x), backend.arange(x.shape[0])), None
         if kernel == SQUARES:
             points = points._replace(ranks=backend.spatial_ranks(points.anchors))
         if kernel == SQUARES and points.ranks is None:
@@ -100,7 +101,7 @@ class MeansStore(NamedTuple):
         return self._replace(clusters=points._replace(sketch=sketch, norms=norms), lists=lists)
 
     def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
-        points = search.select(backend, self.clusters, kept)
+        points = select(backend, self.clusters, kept)
         if self.lists is None or not _lists_pay(backend, points):
             return self._replace(clusters=points, lists=None)
         return self._replace(clusters=points, lists=self.lists.shrink(backend, kept, renumbered))

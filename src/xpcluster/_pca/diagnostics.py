@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from xpcluster._names import numbered
-from xpcluster._results import grid
-from xpcluster._typing import Array
+from xpcluster._results.frames import numbered
+from xpcluster._results.printing import grid
+from xpcluster._system.typing import Array
 
 
 class Importance(NamedTuple):

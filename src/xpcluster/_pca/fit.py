@@ -6,21 +6,25 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from xpcluster._checks import check_count, check_finite, check_flag, check_rows, choose, guarded, same_type
-from xpcluster._dispatch import running_on
+from xpcluster._data.arrays import check_finite, check_rows, same_type
+from xpcluster._data.entry import fitting
+from xpcluster._data.names import Names, same_columns
+from xpcluster._data.parts import Parts, deliver, per_row
+from xpcluster._data.parts.opening import check_out, open_rows, require_rows
+from xpcluster._data.units import check_fits, unit_for
 from xpcluster._eigen import axis_signs
-from xpcluster._names import Named, Names, Sheet, by_column, numbered, same_columns
-from xpcluster._parts import Parts, deliver, per_row
-from xpcluster._parts.opening import check_out, open_rows, require_rows
 from xpcluster._pca.diagnostics import Importance, Individuals, Variables
-from xpcluster._pca.solvers import SOLVERS, Axes, Data
+from xpcluster._pca.solvers import SOLVERS, Axes, StandardizedRows
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.records import Standardizer
-from xpcluster._public import fitting
-from xpcluster._results import counted, lazy, listing, result, summary
+from xpcluster._results.declaring import lazy, result
+from xpcluster._results.frames import Named, Sheet, by_column, numbered
+from xpcluster._results.printing import counted, listing, summary
+from xpcluster._runtime.arguments import check_count, check_flag, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import guarded
 from xpcluster._scale import check_centerable, fit_standardizer
-from xpcluster._typing import Array, ArrayLike
-from xpcluster._units import check_fits, unit_for
+from xpcluster._system.typing import Array, ArrayLike
 
 
 @result
@@ -97,7 +101,9 @@ class PCAResult(Named):
             check_out(out, (y.shape[0], *self.sdev.shape), y.dtype, y)
             require_rows(backend, "A projection", y, copies=0, row_size=self.sdev.shape[0] + 1)
             check_finite(backend, "y", y)
-            projected = _project(backend, Data(y, self._standardizer), self.components, self._gains, None)
+            projected = _project(
+                backend, StandardizedRows(y, self._standardizer), self.components, self._gains, None
+            )
             return deliver(_scores(backend, projected), [(self.sdev.shape, y.dtype)], out)[0]
 
     @guarded
@@ -309,10 +315,10 @@ def _solve(
     )
     if not scale and backend.read(unit) != 1:
         working = standardizer._replace(scale=unit)
-    axes = SOLVERS[solver](backend, Data(x, working), count)
+    axes = SOLVERS[solver](backend, StandardizedRows(x, working), count)
     components, sdev, ratios, gains, column_sdev = _finish(backend, axes, unit, n_rows=x.shape[0])
     gains, length_unit = gains if whiten else None, None if working is standardizer else unit
-    projected = _project(backend, Data(x, standardizer), components, gains, length_unit)
+    projected = _project(backend, StandardizedRows(x, standardizer), components, gains, length_unit)
     scores, lengths = deliver(projected, [((count,), x.dtype), ((), x.dtype)])
     return PCAResult(scores, components, sdev, ratios, standardizer, gains, column_sdev, lengths)
 
@@ -344,7 +350,7 @@ def _scores(backend: Backend, projected: tuple[Array, Array]) -> tuple[Array]:
 @per_row
 @staged
 def _project(
-    backend: Backend, data: Data, components: Array, gains: Array | None, unit: Array | None
+    backend: Backend, data: StandardizedRows, components: Array, gains: Array | None, unit: Array | None
 ) -> tuple[Array, ...]:
     """The scores, and each row's length: by the time that is needed, the input may have changed."""
     return backend.project(*data, components, gains, unit)

@@ -3,13 +3,13 @@
 import dataclasses
 import math
 
-from xpcluster._checks import on_backend
-from xpcluster._dispatch import running_on, to_host
+from xpcluster._data.arrays import on_backend
 from xpcluster._pca.fit import PCAResult, whitening_gains
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._system.typing import Array, ArrayLike
 
 
 def first_components(backend: Backend, fit: PCAResult, count: int) -> PCAResult:

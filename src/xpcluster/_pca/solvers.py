@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpcluster._data.parts import Parts, over_rows
 from xpcluster._eigen import dense_eigenpairs, krylov_eigenpairs, krylov_pays
-from xpcluster._parts import Parts, over_rows
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.records import Standardizer
 from xpcluster._scale import column_squares as squares_by_column
 from xpcluster._scale import standardized
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 # Measured: up to this many columns, the covariance matrix costs no more than a dozen passes.
 _CHEAP_COLUMNS = 2048
 
 
-class Data(NamedTuple):
+class StandardizedRows(NamedTuple):
     """Rows, and how to standardise them to a size that is safe to square."""
 
     x: Array
@@ -45,13 +45,13 @@ def _well_conditioned(backend: Backend, squares: Array) -> bool:
 
 @over_rows(np.add)
 @staged
-def _products(backend: Backend, data: Data, rotation: Array | None) -> Array:
+def _products(backend: Backend, data: StandardizedRows, rotation: Array | None) -> Array:
     return backend.column_products(*data) if rotation is None else backend.rotated_products(*data, rotation)
 
 
 @over_rows(np.add)
 @staged
-def _apply_products(backend: Backend, data: Data, vectors: Array) -> Array:
+def _apply_products(backend: Backend, data: StandardizedRows, vectors: Array) -> Array:
     def block(rows: Rows) -> tuple[Array]:
         values = data.block(backend, rows)
         return (backend.xp.astype(backend.thin_product(values, vectors).mT @ values, backend.wide),)
@@ -74,7 +74,7 @@ def _require(backend: Backend, n_numbers: int, solver: str) -> None:
     backend.require(n_numbers * backend.itemsize(backend.wide), f"PCA with solver={solver!r}", way_out)
 
 
-def by_svd(backend: Backend, data: Data, count: int) -> Axes:
+def by_svd(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     if isinstance(data.x, Parts):  # It ends in an SVD where that matters, and needs no copy.
         return by_covariance(backend, data, count)
     _require(backend, 9 * math.prod(data.x.shape) // 2 + 5 * min(data.x.shape) ** 2, "svd")
@@ -91,7 +91,7 @@ def _square_root(backend: Backend, products: Array) -> Array:
     return xp.sqrt(xp.maximum(values, 0.0))[:, None] * vectors.mT * lengths
 
 
-def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
+def by_covariance(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     xp, dtype, n_columns = backend.xp, data.x.dtype, data.x.shape[1]
     _require(backend, 6 * n_columns**2, "covariance")
     products = _products(backend, data, None)
@@ -112,7 +112,7 @@ def by_covariance(backend: Backend, data: Data, count: int) -> Axes:
     return Axes(xp.astype(singular, dtype), vectors @ xp.astype(turn, dtype), column_squares)
 
 
-def by_gram(backend: Backend, data: Data, count: int) -> Axes:
+def by_gram(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     if isinstance(data.x, Parts):
         return by_covariance(backend, data, count)
     xp, (n_rows, n_columns) = backend.xp, data.x.shape
@@ -126,19 +126,21 @@ def by_gram(backend: Backend, data: Data, count: int) -> Axes:
     return Axes(singular, (left.mT @ values).mT / singular, squares_by_column(backend, *data))
 
 
-def _by_shape(backend: Backend, data: Data, count: int) -> Axes:
+def _by_shape(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     n_rows, n_columns = data.x.shape
     if n_rows * n_columns * min(n_rows, n_columns) <= 2**16 or count >= n_rows:
         return by_svd(backend, data, count)
     return (by_covariance if n_rows >= n_columns else by_gram)(backend, data, count)
 
 
-def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
+def by_krylov(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     x = data.x
     if backend.is_traced(x):
         return _by_shape(backend, data, count)
     if not isinstance(x, Parts) and math.prod(x.shape) * backend.itemsize(x.dtype) <= backend.budget:
-        data = Data(standardized(backend, *data), Standardizer(None, None, None))  # Once, for all the passes.
+        data = StandardizedRows(
+            standardized(backend, *data), Standardizer(None, None, None)
+        )  # Once, for all the passes.
     pairs = krylov_eigenpairs(
         backend, lambda block: _apply_products(backend, data, block), x.shape[1], count, x.dtype
     )
@@ -147,7 +149,7 @@ def by_krylov(backend: Backend, data: Data, count: int) -> Axes:
     return Axes(backend.xp.sqrt(pairs.values), pairs.vectors, squares_by_column(backend, *data))
 
 
-def by_default(backend: Backend, data: Data, count: int) -> Axes:
+def by_default(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     # A dozen passes with a thin block must cost less than the one product of the data with itself.
     n_rows, n_columns = data.x.shape
     cheap_product = n_columns <= min(n_rows, _CHEAP_COLUMNS)
@@ -155,7 +157,7 @@ def by_default(backend: Backend, data: Data, count: int) -> Axes:
     return (by_krylov if pays else _by_shape)(backend, data, count)
 
 
-SOLVERS: dict[str, Callable[[Backend, Data, int], Axes]] = {
+SOLVERS: dict[str, Callable[[Backend, StandardizedRows, int], Axes]] = {
     "auto": by_default,
     "svd": by_svd,
     "covariance": by_covariance,

@@ -1,17 +1,14 @@
 """The exact nearest center of each row: by bounds for one run, by a batched product for several."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.points import plain_points
 from xpcluster._primitives.records import Frame, Points
-from xpcluster._primitives.search import nearest, plain_points, rounding, sketched
-from xpcluster._typing import Array
-
-if TYPE_CHECKING:
-    from xpcluster._primitives.distances import Distances
+from xpcluster._primitives.search import nearest, rounding, sketched
+from xpcluster._system.typing import Array
 
 
 class Bounds(NamedTuple):

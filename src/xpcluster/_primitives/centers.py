@@ -9,7 +9,7 @@ from xpcluster._primitives.control import Control, Rows, add_parts
 from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.records import Assignment, Moments
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 # A cluster's sums are taken afresh once its squares or its weight fall this far below their peak,
 # as taking rows out of a sum leaves the rounding of the peak behind.
@@ -94,8 +94,8 @@ def move_to_means(
     return clusters._replace(centers=moved, sums=sums._replace(offset=offset, square=square))
 
 
-def is_worn(backend: Control, clusters: Clusters) -> Array:
-    """Which runs have sums that must be taken afresh."""
+def needs_fresh_sums(backend: Control, clusters: Clusters) -> Array:
+    """Which runs must take their sums afresh, as removing rows has cancelled too many of their digits."""
     _, sums, peak_square, peak_weight = clusters
     lighter = (peak_weight >= WEIGHT_DROP * sums.weight) & (peak_weight > 0)
     return backend.xp.any(lighter | (peak_square > SQUARE_DROP * sums.square), axis=1)
@@ -202,20 +202,20 @@ class Centers(Distances):
     def advance_means(
         self, clusters: Clusters, change: Moments, least_shift: Array, project: Projection | None = None
     ) -> tuple[Clusters, Array]:
-        """`with_change`, then `move_to_means` in the runs where that is routine, and (r,) which those are.
+        """The update step of Lloyd's algorithm, for the runs that need no more than that; and (r,) which.
 
-        It is routine if rows have moved, no cluster is empty or left worn, and the squared moves of the
-        centers add up to more than the (r,) `least_shift`.
+        It is `with_change`, then `move_to_means`. A run advances if rows have moved, no cluster is empty or
+        `needs_fresh_sums`, and the squared moves of its centers add up to more than the (r,) `least_shift`.
         """
         xp, old = self.xp, with_change(self, clusters, change)
         new = move_to_means(self, old, change.moved > 0, project)
         step = xp.astype(new.centers, self.wide) - old.centers
-        routine = (xp.sum(step * step, axis=(1, 2)) > least_shift) & (change.moved > 0)
-        routine = routine & xp.all(old.sums.weight > 0, axis=1) & ~is_worn(self, new)
-        offset = xp.where(routine[:, None, None], new.sums.offset, old.sums.offset)
-        square = xp.where(routine[:, None], new.sums.square, old.sums.square)
-        centers = xp.where(routine[:, None, None], new.centers, old.centers)
-        return old._replace(centers=centers, sums=old.sums._replace(offset=offset, square=square)), routine
+        advanced = (xp.sum(step * step, axis=(1, 2)) > least_shift) & (change.moved > 0)
+        advanced = advanced & xp.all(old.sums.weight > 0, axis=1) & ~needs_fresh_sums(self, new)
+        offset = xp.where(advanced[:, None, None], new.sums.offset, old.sums.offset)
+        square = xp.where(advanced[:, None], new.sums.square, old.sums.square)
+        centers = xp.where(advanced[:, None, None], new.centers, old.centers)
+        return old._replace(centers=centers, sums=old.sums._replace(offset=offset, square=square)), advanced
 
     def best_trial(
         self, x: Array, weights: Array | None, trials: Array, caps: Array, memory: Any = None

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from xpcluster._memory import LESS_DATA, WaysOut, free_host_memory, refusal
-from xpcluster._typing import Array, ArrayLike, DType, Namespace
+from xpcluster._system.limits import free_host_memory
+from xpcluster._system.refusals import LESS_DATA, WaysOut, refusal
+from xpcluster._system.typing import Array, ArrayLike, DType, Namespace
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -161,7 +162,7 @@ class Control:
         """`values`, with the derivatives of ``smooth(backend, *arrays, **static)``, which equals them."""
         return values
 
-    def spoiled(self, result: State, flag: Array) -> State:
+    def invalidated(self, result: State, flag: Array) -> State:
         """Where the traced `flag` is true, `result` with NaN for each float and -1 for each integer."""
         return result
 

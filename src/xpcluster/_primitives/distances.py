@@ -3,12 +3,13 @@
 import math
 from typing import ClassVar
 
-from xpcluster._primitives import pairs, search
+from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel, cluster_score
+from xpcluster._primitives.points import SKETCH_REACH, select
 from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
 from xpcluster._primitives.reductions import Reductions
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 
 class Distances(Reductions):
@@ -65,8 +66,8 @@ class Distances(Reductions):
 
         def block(part: Rows) -> tuple[Array]:
             first, second = (
-                search.select(self, queries, rows[part]),
-                search.select(self, candidates, columns[part]),
+                select(self, queries, rows[part]),
+                select(self, candidates, columns[part]),
             )
             return (self._scores(first, second, SQUARES),)
 
@@ -80,7 +81,7 @@ class Distances(Reductions):
 
         def block(part: Rows) -> Nearest:
             return self.two_smallest(
-                self._scores(search.select(self, queries, rows[part], True), candidates, kernel)
+                self._scores(select(self, queries, rows[part], True), candidates, kernel)
             )
 
         return Nearest(*self.map_rows(block, rows.shape[0], self.difference_footprint(candidates.anchors)))
@@ -99,7 +100,7 @@ class Distances(Reductions):
 
     def sketch(self, anchors: Array, offsets: Array | None, frame: Frame, dtype: DType) -> tuple[Array, ...]:
         """The sketch of some points, and its squared lengths. A backend may add columns of zeros."""
-        xp, reach = self.xp, 2 * search.SKETCH_REACH
+        xp, reach = self.xp, 2 * SKETCH_REACH
 
         def block(rows: Rows) -> tuple[Array, Array]:
             centered = anchors[rows, ...] - frame.origin
@@ -132,7 +133,7 @@ class Distances(Reductions):
         xp, columns = self.xp, candidates.sketch.mT
 
         def block(part: Rows) -> Shortlist:
-            chosen = search.select(self, queries, rows[part], True)
+            chosen = select(self, queries, rows[part], True)
             assert chosen.sketch is not None
             assert chosen.norms is not None
             squares = chosen.norms + candidates.norms - 2 * (chosen.sketch[:, 0, :] @ columns)

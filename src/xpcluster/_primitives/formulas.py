@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xpcluster._typing import Array, Namespace
+from xpcluster._system.typing import Array, Namespace
 
 Formula = Callable[..., Array]
 

@@ -3,8 +3,8 @@
 from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Control, Count, Rows
 from xpcluster._primitives.formulas import Formula
-from xpcluster._primitives.records import Pairs, Served
-from xpcluster._typing import Array
+from xpcluster._primitives.records import NearestMedoids, Pairs
+from xpcluster._system.typing import Array
 
 
 class Matrices(Control):
@@ -101,7 +101,9 @@ class Matrices(Control):
         totals, farthest = self.map_rows(block, groups.shape[0], 3 * groups.shape[0])
         return totals, farthest
 
-    def swap_costs(self, matrix: Array, start: Count, width: int, served: Served, n_medoids: int) -> Array:
+    def swap_costs(
+        self, matrix: Array, start: Count, width: int, assigned: NearestMedoids, n_medoids: int
+    ) -> Array:
         """The change in total distance if a candidate replaced a medoid, as wide (r, n_medoids, width).
 
         The distances to the candidates are the `width` columns of `matrix` from `start` on. This is
@@ -112,13 +114,13 @@ class Matrices(Control):
         def block(rows: Rows) -> tuple[Array]:
             values = matrix[rows, ...]
             values = values if width == matrix.shape[1] else xp.take(values, columns, axis=1)
-            first, second = served.first[:, rows][..., None], served.second[:, rows][..., None]
+            first, second = assigned.first[:, rows][..., None], assigned.second[:, rows][..., None]
             changes = values - first
             gains = xp.sum(xp.minimum(changes, 0.0), axis=1, keepdims=True, dtype=self.wide)
             losses = xp.astype(xp.minimum(xp.maximum(changes, 0.0), second - first), self.wide, copy=False)
-            return (gains + xp.astype(served.nearest[:, rows][:, None, :] == medoids, self.wide) @ losses,)
+            return (gains + xp.astype(assigned.nearest[:, rows][:, None, :] == medoids, self.wide) @ losses,)
 
-        return self.sum_rows(block, matrix.shape[0], 4 * served.first.shape[0] * (width + n_medoids))[0]
+        return self.sum_rows(block, matrix.shape[0], 4 * assigned.first.shape[0] * (width + n_medoids))[0]
 
     def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
         """Sums over j, for each i, of ``w t / d (p_i - p_j)`` and, wide, of ``w (t - d)^2``.

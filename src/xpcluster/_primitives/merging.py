@@ -8,7 +8,7 @@ from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import Rule
 from xpcluster._primitives.matrices import Matrices
 from xpcluster._primitives.records import Ledger, Neighbours, Pairs, Points
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 MatrixOrMeans: TypeAlias = Any  # Means are Points with offsets.
 

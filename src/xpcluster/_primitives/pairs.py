@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xpcluster._primitives.control import Control, Rows
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 def count_pairs(n_rows: int) -> int:

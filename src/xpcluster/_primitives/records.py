@@ -1,11 +1,27 @@
 """What primitives take and give. Arrays only, so JAX treats each record as a pytree."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
-RESULT_TYPES: list[type] = []
-"""The dataclasses that public calls return, for a backend that must be told of them."""
+Record = TypeVar("Record")
+
+ARRAY_RECORDS: list[type] = []
+"""The dataclasses that hold arrays, for a backend that must be told of them."""
+
+
+def static(**options: Any) -> Any:
+    """A field that is a setting, not an array."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def array_record(cls: type[Record]) -> type[Record]:
+    """Declare a frozen dataclass of arrays and `static` settings, which compiled steps can take and give."""
+    cls = dataclasses.dataclass(frozen=True, repr=False, eq=False)(cls)
+    ARRAY_RECORDS.append(cls)
+    return cls
 
 
 class Points(NamedTuple):
@@ -92,7 +108,7 @@ class Standardizer(NamedTuple):
     scale: Array | None
 
 
-class Served(NamedTuple):
+class NearestMedoids(NamedTuple):
     """For each row, in each of r runs: its nearest medoid, and its distances to the nearest two."""
 
     nearest: Array

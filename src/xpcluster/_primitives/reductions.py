@@ -6,7 +6,7 @@ from typing import Any
 from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Control, Rows
 from xpcluster._primitives.records import Nearest, Standardizer
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 class Reductions(Control):

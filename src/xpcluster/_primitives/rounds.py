@@ -12,9 +12,10 @@ from xpcluster._primitives import search
 from xpcluster._primitives.control import Count, State
 from xpcluster._primitives.formulas import Kernel, Rule
 from xpcluster._primitives.merging import Merging
+from xpcluster._primitives.points import select
 from xpcluster._primitives.records import Frame, Ledger, Neighbours, Pairs, Points
 from xpcluster._primitives.shortlists import Shortlists
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 class Round(NamedTuple):
@@ -95,7 +96,7 @@ class Rounds(Merging):
         def merge(points: Points, sizes: Array, merges: Pairs) -> Points:
             points = self.merge_means(points, sizes, merges, rule)
             if frame is not None and points.sketch is not None:
-                merged = search.select(self, points, merges.keep)
+                merged = select(self, points, merges.keep)
                 sketch, norms = self.sketch(merged.anchors, merged.offsets, frame, points.sketch.dtype)
                 points = points._replace(
                     sketch=self.put(points.sketch, merges.keep, sketch),

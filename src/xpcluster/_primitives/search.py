@@ -1,19 +1,13 @@
 """Exact nearest neighbours: screen in low precision, bound the error, recheck close calls."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.formulas import SQUARES, Kernel, bound_in_row_units, lowered_spread
+from xpcluster._primitives.points import SKETCH_REACH
 from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
-from xpcluster._typing import Array, DType
-
-if TYPE_CHECKING:
-    from xpcluster._primitives.distances import Distances
-
-# Sketches reach this far from 0: high in float16's range, so small coordinates keep their digits.
-SKETCH_REACH = 2.0**12
+from xpcluster._system.typing import Array, DType
 
 # A term of a distance from differences takes about as long as this many in a matrix product.
 _DIFFERENCE_WORK = 8
@@ -36,18 +30,6 @@ def underflow(backend: Distances, dtype: DType, n_columns: int) -> float:
     """What a screened distance may lose to coordinates and squares too small for sketches of this type."""
     limits = backend.xp.finfo(dtype)
     return 8 * n_columns * max(float(limits.smallest_normal) ** 2 / float(limits.eps), 2.0**-120)
-
-
-def select(backend: Distances, points: Points, rows: Array, against_all: bool = False) -> Points:
-    """The given rows; with `against_all`, shaped to broadcast against other points."""
-    parts = [None if part is None else backend.xp.take(part, rows, axis=0) for part in points]
-    return Points(*(part[:, None, ...] if against_all and part is not None else part for part in parts))
-
-
-def plain_points(backend: Distances, x: Array, groups: Array) -> Points:
-    """Rows whose score is their distance."""
-    n_rows = x.shape[0]
-    return Points(x, backend.full(n_rows, 0, x.dtype), backend.full(n_rows, 0.5, x.dtype), groups)
 
 
 def sketched(backend: Distances, points: Points, n_candidates: int) -> tuple[Points, Frame | None]:

@@ -10,7 +10,7 @@ from typing import Self
 from xpcluster._primitives import search
 from xpcluster._primitives.distances import Distances
 from xpcluster._primitives.records import Pairs, Points, Shortlist
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from xpcluster._primitives.formulas import splinter_lean
 from xpcluster._primitives.reductions import Reductions
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 class Splitting(Reductions):

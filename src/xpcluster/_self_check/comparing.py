@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from xpcluster._dispatch import forcing
 from xpcluster._primitives import Backend
+from xpcluster._runtime.dispatch import forcing
 from xpcluster._self_check.jobs import Job
 from xpcluster._self_check.nested import difference, map_arrays, numbers_in
 from xpcluster._self_check.reference import reference_for
 from xpcluster._self_check.report import Fault
 from xpcluster._self_check.rules import RULES
 from xpcluster._self_check.watching import overrides, watched
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 # Shares of an array's largest value. The first is far above float32's rounding, and below TF32's.
 _CALL_TOLERANCE = 2e-5

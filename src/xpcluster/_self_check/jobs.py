@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpcluster._diana import diana
-from xpcluster._dispatch import running_on
 from xpcluster._distances import pairwise_distances, pdist
 from xpcluster._kmeans import kmeans
 from xpcluster._kmedoids import kmedoids
@@ -17,9 +16,11 @@ from xpcluster._linkage.stores import MeansStore
 from xpcluster._pca import pca
 from xpcluster._primitives import Backend, search, staged
 from xpcluster._primitives.formulas import SQUARES
+from xpcluster._primitives.points import plain_points
+from xpcluster._runtime.dispatch import running_on
 from xpcluster._silhouette import silhouette
 from xpcluster._smacof import smacof
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 # Under this budget small input takes the routes of large input: blocks, screens, kept lists, k-d trees.
 _SMALL_BUDGET = 2**15
@@ -63,7 +64,7 @@ def _on_own_backend(step: Callable[[Backend, Array], Array], x: Array) -> Array:
 @staged
 def _nearest_rows(backend: Backend, x: Array) -> Array:
     rows = backend.arange(x.shape[0])
-    points, frame = search.sketched(backend, search.plain_points(backend, x, rows), x.shape[0])
+    points, frame = search.sketched(backend, plain_points(backend, x, rows), x.shape[0])
     return search.nearest(backend, points, rows, points, frame).index
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 # An argument or field of this name is private to a backend, and never changes an answer.
 _OPAQUE = "memory"

@@ -7,7 +7,7 @@ from array_api_compat import array_namespace
 
 from xpcluster._primitives import Backend
 from xpcluster._primitives.records import Points, Shortlist
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 
 class _Reference(Backend):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xpcluster._dispatch import PLUGINS
-from xpcluster._results import counted
+from xpcluster._results.printing import counted
+from xpcluster._runtime.dispatch import PLUGINS
 
 
 class Fault(NamedTuple):

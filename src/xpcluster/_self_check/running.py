@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from xpcluster._dispatch import PLUGINS, probe
 from xpcluster._primitives import Backend
+from xpcluster._runtime.dispatch import PLUGINS, probe
 from xpcluster._self_check.comparing import JobCheck
 from xpcluster._self_check.jobs import JOBS, Job
 from xpcluster._self_check.report import BackendCheck, Fault, Outcome

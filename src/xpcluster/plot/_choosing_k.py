@@ -10,11 +10,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from xpcluster._cluster import ClusterResult
-from xpcluster._dispatch import to_host
+from xpcluster._data.names import Names
 from xpcluster._gap import GapResult
 from xpcluster._kmeans import KMeansResult
 from xpcluster._kmedoids import KMedoidsResult
-from xpcluster._names import Names
+from xpcluster._runtime.dispatch import to_host
 from xpcluster.plot._canvas import MOST_IN_LEGEND, Canvas, add_legend, axes_for, keep_inside, size_of
 from xpcluster.plot._colors import GREY, INK
 from xpcluster.plot._inputs import band_means, expect, fit_of, floats, grouping, row_names

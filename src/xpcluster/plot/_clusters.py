@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from xpcluster._checks import check_flag, choose
 from xpcluster._cluster import ClusterResult
-from xpcluster._dispatch import to_host
+from xpcluster._data.names import Names
 from xpcluster._kmedoids import KMedoidsResult
 from xpcluster._mds import MDSResult, mds
-from xpcluster._names import Names
 from xpcluster._pca import PCAResult, pca
+from xpcluster._runtime.arguments import check_flag, choose
+from xpcluster._runtime.dispatch import to_host
 from xpcluster._smacof import SmacofResult
-from xpcluster._typing import ArrayLike
+from xpcluster._system.typing import ArrayLike
 from xpcluster.plot._canvas import Canvas, axes_for, keep_inside
 from xpcluster.plot._inputs import (
     Grouping,

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
-from xpcluster._checks import check_count
+from xpcluster._runtime.arguments import check_count
 
 INK = "#333333"
 GREY = "#777777"

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 
-from xpcluster._checks import check_flag, choose
 from xpcluster._cluster import ClusterResult
-from xpcluster._names import Names
+from xpcluster._data.names import Names
+from xpcluster._runtime.arguments import check_flag, choose
 from xpcluster._tree import Tree
 from xpcluster.plot._canvas import Canvas, Fitted, axes_for, keep_inside
 from xpcluster.plot._colors import INK

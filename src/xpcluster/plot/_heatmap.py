@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.transforms import Affine2D, ScaledTranslation, blended_transform_factory
 
-from xpcluster._checks import check_flag
 from xpcluster._cluster import ClusterResult
-from xpcluster._names import Names
+from xpcluster._data.names import Names
+from xpcluster._runtime.arguments import check_flag
 from xpcluster._scale import scale as z_scores
+from xpcluster._system.typing import ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import ArrayLike
 from xpcluster.plot._canvas import Canvas, axes_for, keep_inside, size_of
 from xpcluster.plot._frames import Straight
 from xpcluster.plot._inputs import band_means, column_names, column_places, table

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xpcluster._checks import check_count, check_finite, check_rows
 from xpcluster._cluster import ClusterResult
-from xpcluster._dispatch import running_on, to_host
-from xpcluster._labels import encode
-from xpcluster._names import Named, Names, Naming, take_names
+from xpcluster._data.arrays import check_finite, check_rows
+from xpcluster._data.labels import encode
+from xpcluster._data.names import Names, Naming, take_names
+from xpcluster._results.frames import Named
+from xpcluster._runtime.arguments import check_count
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._system.typing import ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import ArrayLike
 from xpcluster.plot._colors import color_of
 
 Kind = TypeVar("Kind")

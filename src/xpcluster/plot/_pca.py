@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from xpcluster._checks import check_count
-from xpcluster._names import Names
+from xpcluster._data.names import Names
 from xpcluster._pca import PCAResult
+from xpcluster._runtime.arguments import check_count
 from xpcluster.plot._canvas import Canvas, axes_for, keep_inside, size_of
 from xpcluster.plot._colors import FAINT, GREY, INK
 from xpcluster.plot._inputs import column_names, expect, floats, grouping, row_names, two_components

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from textalloc import get_non_overlapping_boxes
 
-from xpcluster._checks import check_count
+from xpcluster._runtime.arguments import check_count
 from xpcluster.plot._canvas import Fitted, points_per_pixel, size_of
 from xpcluster.plot._colors import GREY
 from xpcluster.plot._text import LINE, literal, widest, wrapped

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpcluster._checks import check_count
 from xpcluster._cluster import ClusterResult
-from xpcluster._dispatch import to_host
+from xpcluster._runtime.arguments import check_count
+from xpcluster._runtime.dispatch import to_host
 from xpcluster._tree import Tree
 from xpcluster.plot._colors import INK, color_of
 from xpcluster.plot._inputs import expect, fit_of, floats

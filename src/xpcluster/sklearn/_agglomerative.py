@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from xpcluster._checks import check_count, check_flag, check_real
-from xpcluster._dispatch import running_on, to_host
 from xpcluster._linkage import linkage
+from xpcluster._runtime.arguments import check_count, check_flag, check_real
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster._tree import Tree
-from xpcluster._typing import Array, ArrayLike
 from xpcluster.sklearn._base import Estimator, check_option, unsupported
 from xpcluster.sklearn._metrics import Measure
 

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from xpcluster._checks import check_rows, choose
-from xpcluster._dispatch import library_of, running_on
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._data.arrays import check_rows
+from xpcluster._runtime.arguments import choose
+from xpcluster._runtime.dispatch import library_of, running_on
+from xpcluster._system.typing import Array, ArrayLike
 
 
 class Estimator(BaseEstimator):

@@ -7,12 +7,14 @@ from typing import Any, Self
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from xpcluster._checks import check_starts, check_weights, choose, on_backend, same_type, warn, warning_as
-from xpcluster._dispatch import running_on
+from xpcluster._data.arrays import check_weights, on_backend, same_type
 from xpcluster._distances import pairwise_distances
 from xpcluster._kmeans import kmeans
 from xpcluster._primitives import Backend, staged
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.arguments import check_starts, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import warn, warning_as
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, check_option, seed_from, shows_progress, unsupported
 
 _AUTO_STARTS = {"k-means++": 1, "random": 10}

@@ -7,13 +7,15 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from xpcluster._checks import check_count, check_finite, choose, on_backend, warn
-from xpcluster._dispatch import running_on
+from xpcluster._data.arrays import check_finite, on_backend
+from xpcluster._data.opening import observations_of
 from xpcluster._kmedoids import kmedoids
 from xpcluster._kmedoids.stepwise import STARTS, STEPS, Search
-from xpcluster._precomputed import check_source
 from xpcluster._primitives import Backend
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.arguments import check_count, choose
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import warn
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, seed_from, unsupported
 from xpcluster.sklearn._metrics import Measure
 
@@ -101,8 +103,8 @@ class KMedoids(ClusterMixin, Transformer):
                 self.medoid_indices_, self.labels_ = fit.medoids, fit.labels
                 self.inertia_, self.n_iter_ = float(fit.cost), 1
             else:
-                source = check_source(backend, data, options["metric"], 2, min_rows=1)
-                search = Search(backend.for_work(source.work), source)
+                observations = observations_of(backend, data, options["metric"], 2, min_rows=1)
+                search = Search(backend.for_work(observations.work), observations)
                 medoids, self.n_iter_ = self._improved(search, self._start(search, x))
                 self.labels_, self.inertia_ = search.assign(medoids)
                 self.medoid_indices_ = backend.asarray(medoids, backend.index)

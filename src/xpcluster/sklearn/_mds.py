@@ -8,11 +8,13 @@ from typing import Any, Self
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from xpcluster._checks import check_count, check_flag, check_real, on_backend, warn
-from xpcluster._dispatch import running_on
+from xpcluster._data.arrays import on_backend
 from xpcluster._mds import kept_rows, mds
+from xpcluster._runtime.arguments import check_count, check_flag, check_real
+from xpcluster._runtime.dispatch import running_on
+from xpcluster._runtime.guards import warn
 from xpcluster._smacof import SmacofResult, smacof
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster.sklearn._base import (
     Transformer,
     check_option,

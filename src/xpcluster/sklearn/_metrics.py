@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn import metrics
 
-from xpcluster._checks import check_finite
-from xpcluster._dispatch import running_on, to_host
+from xpcluster._data.arrays import check_finite
+from xpcluster._data.metrics import METRICS
 from xpcluster._distances import pairwise_distances
-from xpcluster._metrics import METRICS
-from xpcluster._typing import Array
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._system.typing import Array
 from xpcluster.sklearn._base import unsupported
 
 # The estimators refuse NaN, as scikit-learn's do, which leaves nan_euclidean nothing to skip.

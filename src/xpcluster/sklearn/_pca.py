@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from xpcluster._checks import check_count, check_finite
-from xpcluster._dispatch import running_on, to_host
+from xpcluster._data.arrays import check_finite
 from xpcluster._pca import PCAResult, model, pca
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.arguments import check_count
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._system.typing import Array, ArrayLike
 from xpcluster.sklearn._base import Transformer, check_option, flipped, negative_axes, unsupported
 
 

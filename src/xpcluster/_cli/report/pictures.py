@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 
 import xpcluster as xc
 from xpcluster import plot
-from xpcluster._dispatch import to_host
-from xpcluster._names import Naming
+from xpcluster._data.names import Naming
+from xpcluster._runtime.dispatch import to_host
 
 from ..analysis import Analysis
 from ..progress import tracked

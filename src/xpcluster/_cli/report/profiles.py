@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import xpcluster as xc
-from xpcluster._dispatch import running_on, to_host
-from xpcluster._parts import aligned, over_rows
+from xpcluster._data.parts import aligned, over_rows
 from xpcluster._primitives import Backend
+from xpcluster._runtime.dispatch import running_on, to_host
 from xpcluster._scale import z_scores
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 from ..analysis import Analysis
 

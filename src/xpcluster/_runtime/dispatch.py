@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import array_api_compat
 import numpy as np
 
-from xpcluster._loading import import_whole
-from xpcluster._memory import block_budget
 from xpcluster._primitives import Backend
-from xpcluster._typing import Array, ArrayLike, DType
+from xpcluster._system.budget import block_budget
+from xpcluster._system.loading import import_whole
+from xpcluster._system.typing import Array, ArrayLike, DType
 
 
 class Plugin(NamedTuple):

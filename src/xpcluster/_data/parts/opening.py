@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._checks import as_floats
-from xpcluster._dispatch import asarray, backend_for, library_of
-from xpcluster._memory import in_float32, streaming_budget
-from xpcluster._parts.plan import Parts, compiled, per_row
-from xpcluster._parts.streaming import Stream, check_whole, mapping_of, read
+from xpcluster._data.arrays import as_floats
+from xpcluster._data.parts.plan import Parts, compiled, per_row
+from xpcluster._data.parts.streaming import Stream, check_whole, mapping_of, read
 from xpcluster._primitives import Backend
-from xpcluster._typing import Array, ArrayLike, DType
+from xpcluster._runtime.dispatch import asarray, backend_for, library_of
+from xpcluster._system.budget import streaming_budget
+from xpcluster._system.refusals import in_float32
+from xpcluster._system.typing import Array, ArrayLike, DType
 
 # An input is streamed unless this many copies of it fit the budget.
 _COPIES = 3
@@ -40,7 +41,7 @@ def open_rows(name: str, x: ArrayLike, backend: str | None = None, *, in_parts: 
     ):
         return x
     if library == "dask":
-        from xpcluster._parts.distributed import with_known_rows
+        from xpcluster._data.parts.distributed import with_known_rows
 
         x = with_known_rows(x)
     elif not stored:
@@ -50,7 +51,7 @@ def open_rows(name: str, x: ArrayLike, backend: str | None = None, *, in_parts: 
         return np.broadcast_to(dtype.type(0), x.shape)
     check_whole(x)
     if library == "dask":
-        from xpcluster._parts.distributed import Chunks
+        from xpcluster._data.parts.distributed import Chunks
 
         source: Any = Chunks(x, backend_for([]).budget)
     elif in_parts or worker or not fits_budget(math.prod(x.shape) * dtype.itemsize):

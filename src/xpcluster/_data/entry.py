@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, cast
 
-from xpcluster._checks import guarded
-from xpcluster._names import same_columns, take_names
-from xpcluster._parts.opening import open_rows
+from xpcluster._data.names import same_columns, take_names
+from xpcluster._data.parts.opening import open_rows
 from xpcluster._primitives.control import Function
-from xpcluster._progress import showing
+from xpcluster._runtime.guards import guarded
+from xpcluster._runtime.progress import showing
 
 _DOCUMENTATION = {
     "backend": """\

@@ -5,17 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpcluster import _gradients as gradients
-from xpcluster import _tree_layout as layout
-from xpcluster._checks import as_floats, check_count, check_finite, check_real, guarded, refuse
-from xpcluster._dispatch import running_on, to_host
-from xpcluster._metrics import Metric
-from xpcluster._names import Named, Sheet, by_column, name_list
-from xpcluster._newick import write_newick
-from xpcluster._precomputed import check_source, working_input
+from xpcluster._data.arrays import as_floats, check_finite
+from xpcluster._data.observations import Observations
+from xpcluster._data.opening import observations_of
 from xpcluster._primitives import Backend, pairs
-from xpcluster._results import counted, lazy, listing, result, static, summary
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._primitives.records import static
+from xpcluster._results.declaring import lazy, result
+from xpcluster._results.frames import Named, Sheet, by_column
+from xpcluster._results.printing import counted, listing, name_list, summary
+from xpcluster._runtime.arguments import check_count, check_real
+from xpcluster._runtime.dispatch import running_on, to_host
+from xpcluster._runtime.guards import guarded, refuse
+from xpcluster._system.typing import Array, ArrayLike
+from xpcluster._tree import layout
+from xpcluster._tree.newick import write_newick
 
 
 @result
@@ -164,17 +167,16 @@ class Tree(Named):
             x = as_floats(backend, "x", x)
             if metric is None:
                 metric, p = ("precomputed", p) if x.ndim == 1 else (self.metric or "euclidean", self.p)
-            source = check_source(backend, x, metric, p)
-            if source.n_rows != self.n_leaves:
-                raise ValueError(f"x must describe the tree's {self.n_leaves} rows; it has {source.n_rows}.")
-            backend, heights = backend.for_work(source.work), self.cophenetic()
+            data = observations_of(backend, x, metric, p)
+            if data.n_rows != self.n_leaves:
+                raise ValueError(f"x must describe the tree's {self.n_leaves} rows; it has {data.n_rows}.")
+            backend, heights = backend.for_work(data.work), self.cophenetic()
             backend.require(
-                heights.shape[0] * backend.itemsize(x.dtype), "The vector of distances", "Use fewer rows."
+                heights.shape[0] * backend.itemsize(data.dtype), "The vector of distances", "Use fewer rows."
             )
-            found = layout.correlation(
-                backend, working_input(backend, source)[0], backend.constant(heights), metric=source.metric
-            )
-            return backend.with_gradient(found, _smooth_correlation, x, heights, metric=source.metric)
+            prepared, _ = data.prepared(backend)
+            found = layout.correlation(backend, prepared, backend.constant(heights))
+            return backend.with_gradient(found, _smooth_correlation, data, heights)
 
     def to_scipy(self) -> np.ndarray:
         """Return SciPy's (n - 1, 4) linkage matrix, as float64 on the host.
@@ -260,8 +262,8 @@ def _one_or_many(backend: Backend, name: str, values: Any) -> tuple[list[Any], b
     return list(array.ravel()) if backend.is_traced(values) else array.ravel().tolist(), array.ndim == 1
 
 
-def _smooth_correlation(backend: Backend, x: Array, heights: Array, *, metric: Metric | None) -> Array:
-    return layout.correlation(backend, gradients.prepared(backend, x, metric), heights, metric=metric)
+def _smooth_correlation(backend: Backend, data: Observations, heights: Array) -> Array:
+    return layout.correlation(backend, data.differentiable(backend), heights)
 
 
 def _flaws(backend: Backend, z: Array, merges: Array, sizes: Array) -> dict[str, Array]:

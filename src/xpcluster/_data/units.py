@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from xpcluster._checks import refuse
-from xpcluster._parts import over_rows
+from xpcluster._data.parts import over_rows
 from xpcluster._primitives import Backend, staged
-from xpcluster._typing import Array, DType
+from xpcluster._runtime.guards import refuse
+from xpcluster._system.typing import Array, DType
 
 # Looked up, not computed: a library's exp2 and pow need not be exact. Keyed by the size of the type.
 _POWERS = {4: np.ldexp(np.float32(1), np.arange(-124, 128, 2)), 8: np.ldexp(1.0, np.arange(-1016, 1024, 8))}

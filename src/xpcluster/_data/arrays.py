@@ -1,135 +1,23 @@
-"""Input checks. Each error names the argument, the cause and the way out."""
+"""Turn input into checked float arrays. Each error names the argument, the cause and the way out."""
 
-import contextlib
-import functools
-import inspect
 import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpcluster._dispatch import library_of
-from xpcluster._parts.plan import Parts, aligned, first_row, over_rows, per_row
+from xpcluster._data.parts.plan import Parts, aligned, first_row, over_rows, per_row
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.control import Function
-from xpcluster._typing import Array, ArrayLike
-
-Choice = TypeVar("Choice")
-
-_doubts: ContextVar[list[tuple[Backend, Array]]] = ContextVar("doubts")
-_category: ContextVar[type[Warning]] = ContextVar("category", default=UserWarning)
+from xpcluster._runtime.dispatch import library_of
+from xpcluster._runtime.guards import refuse
+from xpcluster._system.typing import Array, ArrayLike
 
 
-class Table(NamedTuple):
+class Finite(NamedTuple):
     """Checked input: finite floats, and the largest absolute value among them."""
 
     values: Array
     magnitude: Array
-
-
-def guarded(function: Function) -> Function:
-    """Make a public call give NaN and -1 for bad values that `refuse` met under a trace."""
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
-        doubts: list[tuple[Backend, Array]] = []
-        token = _doubts.set(doubts)
-        try:
-            result = function(*arguments, **options)
-        finally:
-            _doubts.reset(token)
-        for backend, flag in doubts:
-            result = backend.spoiled(result, flag)
-        return result
-
-    return cast(Function, call)
-
-
-def refuse(backend: Backend, bad: Array, message: str | Callable[[], str]) -> None:
-    """Raise ValueError if the 0-d flag `bad` is true. A traced flag is left to `guarded`."""
-    known = backend.read(bad)
-    if known:
-        raise ValueError(message if isinstance(message, str) else message())
-    if known is None:
-        _doubts.get().append((backend, bad))
-
-
-def warn(message: str, category: type[Warning] | None = None) -> None:
-    """Warn at the first caller outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "xpcluster":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category or _category.get(), stacklevel=level)
-
-
-@contextlib.contextmanager
-def warning_as(category: type[Warning]) -> Iterator[None]:
-    """Give our warnings another library's category. Catching and repeating them is not thread-safe."""
-    token = _category.set(category)
-    try:
-        yield
-    finally:
-        _category.reset(token)
-
-
-def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
-    return choices[value]
-
-
-def check_count(name: str, value: Any, low: int, high: float = math.inf, limit: str = "") -> int:
-    """A whole number from `low` to `high`; `limit` says where `high` comes from."""
-    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
-        value = value.item() if hasattr(value, "item") else int(value)
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number; got {value!r}.")
-    if not low <= int(value) <= high:
-        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high} ({limit})"
-        raise ValueError(f"{name} must be {allowed}; got {value}.")
-    return int(value)
-
-
-def check_concrete(backend: Backend, call: str, x: Array) -> None:
-    if backend.is_traced(x):
-        raise TypeError(
-            f"{call} cannot run under jit, vmap or grad, as values decide its shapes. Call it outside."
-        )
-
-
-def check_seed(backend: Backend, seed: Any) -> Any:
-    return seed if backend.is_key(seed) else check_count("seed", seed, 0)
-
-
-def check_starts(n_init: Any, start_given: bool) -> int | None:
-    """The number of starts; None if it is left to the method."""
-    if isinstance(n_init, str):
-        return choose("n_init", n_init, {"auto": 1 if start_given else None})
-    n_starts = check_count("n_init", n_init, 1)
-    if start_given and n_starts > 1:
-        raise ValueError(f"n_init={n_starts} would repeat the one start that init gives. Leave n_init out.")
-    return n_starts
-
-
-def check_real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    if getattr(value, "ndim", None) == 0:
-        value = float(value)
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number; got {value!r}.")
-    if not low <= float(value) <= high:
-        raise ValueError(f"{name} must be a number from {low:g} to {high:g}; got {value}.")
-    return float(value)
-
-
-def check_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False; got a {type(value).__name__}.")
-    return bool(value)
 
 
 def _host_numbers(name: str, values: ArrayLike) -> np.ndarray:
@@ -216,7 +104,7 @@ def _first_not_finite(backend: Backend, values: Array, start: int, *, name: str)
     return "" if xp.isfinite(flat[place]) else f"{name} contains {kind}, first at {name}[{where}]."
 
 
-def check_finite(backend: Backend, name: str, values: Array) -> Table:
+def check_finite(backend: Backend, name: str, values: Array) -> Finite:
     def message() -> str:
         return (
             _first_not_finite(backend, values, first_row(values), name=name)
@@ -225,7 +113,7 @@ def check_finite(backend: Backend, name: str, values: Array) -> Table:
 
     magnitude, bad = _magnitude(backend, values)
     refuse(backend, bad, message)
-    return Table(values, magnitude)
+    return Finite(values, magnitude)
 
 
 def check_rows(
@@ -257,7 +145,7 @@ def for_each_row(name: str, values: ArrayLike, x: Array) -> Array | None:
         return None
     if not isinstance(x, Parts) or not x.source.lazy:
         raise TypeError(f"{name} is a Dask array, but the data is not. Call .compute() on it first.")
-    from xpcluster._parts.distributed import with_known_rows
+    from xpcluster._data.parts.distributed import with_known_rows
 
     return aligned(x, with_known_rows(values))
 
@@ -267,7 +155,7 @@ def _any_negative(backend: Backend, values: Array) -> tuple[Array]:
     return (backend.xp.min(values) < 0,)
 
 
-def check_weights(backend: Backend, name: str, values: ArrayLike, x: Array) -> Table:
+def check_weights(backend: Backend, name: str, values: ArrayLike, x: Array) -> Finite:
     """One non-negative weight for each row of `x`, in the wide type."""
     lazy = for_each_row(name, values, x)
     weights = on_backend(backend, name, values, backend.wide) if lazy is None else as_wide(backend, lazy)
@@ -282,7 +170,7 @@ def check_weights(backend: Backend, name: str, values: ArrayLike, x: Array) -> T
         f"{name} has a negative value. Weights must be 0 or more.",
     )
     refuse(backend, magnitude == 0, f"{name} is zero everywhere. At least one weight must be positive.")
-    return Table(aligned(x, weights), magnitude)
+    return Finite(aligned(x, weights), magnitude)
 
 
 def same_type(backend: Backend, *arrays: Array) -> list[Array]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from xpcluster._checks import check_flag
 from xpcluster._primitives import Backend
+from xpcluster._runtime.arguments import check_flag
 
 _DELAY_SECONDS = 0.5
 _REFRESH_SECONDS = 0.1

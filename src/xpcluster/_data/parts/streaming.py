@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xpcluster._parts.plan import Combine, Layout, Part, Parts, Plan, Source, compiled
+from xpcluster._data.parts.plan import Combine, Part, Parts, Plan, RowFormat, Source, compiled
 from xpcluster._primitives import Backend
 from xpcluster._primitives.control import blocks
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 _LARGEST_PART = 2**27
 # Scattered rows of a chunked store cost a pass over all of it. After this many, a flat copy is cheaper.
@@ -127,9 +127,9 @@ class Stream(Source):
         return functools.reduce(combine, self.results(plan.run_to_host, inputs))
 
     def deliver(
-        self, plan: Plan, inputs: list[Any], layouts: Sequence[Layout], out: Any
+        self, plan: Plan, inputs: list[Any], formats: Sequence[RowFormat], out: Any
     ) -> tuple[Array, ...]:
-        n_rows, held = self.bounds[-1], layouts[out is not None :]
+        n_rows, held = self.bounds[-1], formats[out is not None :]
         n_bytes = sum(n_rows * math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in held)
         way_out = "Where the call takes out=, pass a memory-mapped file or a Zarr array."
         Backend(np, "cpu", self.budget).require(n_bytes, f"The result for {n_rows:,} rows", way_out)

@@ -1,26 +1,16 @@
-"""The one memory budget that all blocking follows, and the check that a job can fit."""
+"""How much memory and how many cores this process may use, within container and process limits."""
 
 import contextlib
-import functools
 import os
 import sys
-import time
-from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
+
+from xpcluster._system.refusals import format_bytes
 
 if sys.platform != "win32":
     import resource
-
-# Advice in words, or other jobs and the bytes that each needs, of which only those that fit are offered.
-WaysOut: TypeAlias = str | Mapping[str, float]
-LESS_DATA = "Use less data, or more memory."
-
-# By default no temporary block is larger than this: more would gain no speed.
-_LARGEST_DEFAULT_BLOCK = 2**27
-
-_budget: ContextVar[int | None] = ContextVar("memory_budget", default=None)
 
 _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
@@ -48,91 +38,6 @@ _PROCESS_LIMITS = {
     "RLIMIT_AS": ("VmSize", _Overhead(320 * _MIB, 96 * _MIB, 112 * _MIB)),
     "RLIMIT_DATA": ("VmData", _Overhead(128 * _MIB, 96 * _MIB, 56 * _MIB)),
 }
-
-
-@functools.lru_cache(maxsize=1)
-def _default_budgets(second: int) -> tuple[int, int]:
-    """A quarter of the free memory; and a block, of which each thread holds one, within half of it."""
-    free = 2**32 if (known := free_host_memory()) is None else known
-    block = min(free // max(4, 2 * n_cores()), _LARGEST_DEFAULT_BLOCK)
-    # Down to a power of two, so that they seldom change.
-    return 1 << max(free // 4, _MIB).bit_length() - 1, 1 << max(block, _MIB).bit_length() - 1
-
-
-def streaming_budget() -> int:
-    return _budget.get() or _default_budgets(int(time.monotonic()))[0]
-
-
-def has_chosen_budget() -> bool:
-    """Whether a `memory_budget` is in force, which no backend may raise."""
-    return _budget.get() is not None
-
-
-def block_budget() -> int:
-    return _budget.get() or _default_budgets(int(time.monotonic()))[1]
-
-
-@contextlib.contextmanager
-def memory_budget(n_bytes: int) -> Iterator[None]:
-    """Set the memory that temporary blocks and streamed rows may take, inside the ``with`` block.
-
-    Parameters
-    ----------
-    n_bytes : int
-        By default up to a quarter of the free memory. A block is never smaller than one row.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import xpcluster as xc
-    >>> x = np.random.default_rng(0).normal(size=(200, 4))
-    >>> with xc.memory_budget(2**20):
-    ...     distances = xc.pdist(x)
-    >>> distances.shape
-    (19900,)
-    """
-    if not hasattr(n_bytes, "__index__") or n_bytes < 1:
-        raise ValueError(f"n_bytes must be a positive whole number of bytes, such as 2**30; got {n_bytes!r}.")
-    token = _budget.set(int(n_bytes))
-    try:
-        yield
-    finally:
-        _budget.reset(token)
-
-
-def format_bytes(n_bytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if n_bytes < 999.5:
-            return f"{n_bytes:.3g} {unit}"
-        n_bytes /= 1000
-    return f"{n_bytes:,.1f} PB"
-
-
-def refusal(job: str, n_bytes: float, free: int, ways_out: WaysOut) -> MemoryError:
-    if not isinstance(ways_out, str):
-        fitting = [f"{way} ({format_bytes(size)})" for way, size in ways_out.items() if size <= free]
-        ways_out = f"This would fit: {'; or '.join(fitting)}." if fitting else LESS_DATA
-    return MemoryError(f"{job} needs {format_bytes(n_bytes)}, but {format_bytes(free)} is free. {ways_out}")
-
-
-def in_float32(n_bytes: float, input_bytes: float, itemsize: int) -> dict[str, float]:
-    """The way out of a float64 job: half the size, and a converted copy of the input."""
-    return {"float32": (n_bytes + input_bytes) / 2} if itemsize == 8 else {}
-
-
-def exact_tree_bytes(n_rows: int, n_columns: int, itemsize: int, means: bool) -> float:
-    """The measured peak of a tree that needs no matrix: from `means`, or else by single linkage."""
-    # A value is held as a copy, a float32 sketch and an offset from its mean, then half as much again.
-    values = 1.5 * n_rows * n_columns * (itemsize * (1 + means) + 4)
-    return 400 * n_rows + values + min(values, block_budget())
-
-
-def middle_out_bytes(
-    n_rows: int, n_columns: int, itemsize: int, leaf_size: int = 2048, streamed: bool = False
-) -> float:
-    """The tree, and the larger of a split's copies and a leaf's exact tree."""
-    leaf = exact_tree_bytes(min(leaf_size, n_rows), n_columns, itemsize, means=True)
-    return 200 * n_rows + max(0 if streamed else 2 * n_rows * n_columns * itemsize, leaf)
 
 
 def n_cores() -> int:

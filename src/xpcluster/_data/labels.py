@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpcluster._checks import check_finite, check_library, for_each_row
-from xpcluster._dispatch import library_of
-from xpcluster._parts import aligned, over_rows, per_row
+from xpcluster._data.arrays import check_finite, check_library, for_each_row
+from xpcluster._data.parts import aligned, over_rows, per_row
 from xpcluster._primitives import Backend, staged
-from xpcluster._typing import Array, ArrayLike
+from xpcluster._runtime.dispatch import library_of
+from xpcluster._system.typing import Array, ArrayLike
 
 
 class Groups(NamedTuple):

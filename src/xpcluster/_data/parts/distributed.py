@@ -10,10 +10,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from xpcluster._dispatch import backend_for, to_host
-from xpcluster._memory import memory_budget
-from xpcluster._parts.plan import Combine, Layout, Part, Parts, Plan, Source, compiled
-from xpcluster._typing import Array
+from xpcluster._data.parts.plan import Combine, Part, Parts, Plan, RowFormat, Source, compiled
+from xpcluster._runtime.dispatch import backend_for, to_host
+from xpcluster._system.budget import memory_budget
+from xpcluster._system.typing import Array
 
 _FAN_IN = 8
 
@@ -86,17 +86,17 @@ class Chunks(Source):
     def reduce(self, plan: Plan, inputs: list[Any], combine: Combine) -> Any:
         return _reduced(combine, self.results(plan, inputs, to_host=True)).compute()
 
-    def joined(self, parts: list[Any], layout: Layout) -> da.Array:
+    def joined(self, parts: list[Any], layout: RowFormat) -> da.Array:
         meta = np.empty_like(self.meta, layout[1], shape=(0,) * (1 + len(layout[0])))
         pieces = zip(parts, self.sizes, strict=True)
         return da.concatenate([da.from_delayed(part, (size, *layout[0]), meta=meta) for part, size in pieces])
 
     def deliver(
-        self, plan: Plan, inputs: list[Any], layouts: Sequence[Layout], out: Any
+        self, plan: Plan, inputs: list[Any], formats: Sequence[RowFormat], out: Any
     ) -> tuple[Array, ...]:
         results = self.results(plan, inputs)
         first, *rest = (
-            self.joined([result[i] for result in results], layout) for i, layout in enumerate(layouts)
+            self.joined([result[i] for result in results], layout) for i, layout in enumerate(formats)
         )
         return (stored(first, out), *rest)
 

@@ -1,11 +1,10 @@
 """Leaf order, cuts and cophenetic distances, as array operations with no recursion."""
 
-from xpcluster._labels import number_by_first_appearance
-from xpcluster._metrics import Metric
-from xpcluster._precomputed import condensed
+from xpcluster._data.labels import number_by_first_appearance
+from xpcluster._data.observations import Observations
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
-from xpcluster._typing import Array
+from xpcluster._system.typing import Array
 
 
 @staged
@@ -47,10 +46,10 @@ def cophenetic(backend: Backend, places: Array, spanning: Array, heights: Array)
 
 
 @staged
-def correlation(backend: Backend, x: Array, heights: Array, *, metric: Metric | None) -> Array:
-    """Between the condensed `heights` and the distances that `x` gives; NaN if either is constant."""
+def correlation(backend: Backend, data: Observations, heights: Array) -> Array:
+    """Between the condensed `heights` and the distances of `data`; NaN if either is constant."""
     xp, n_pairs = backend.xp, heights.shape[0]
-    both = (condensed(backend, x, metric), heights)
+    both = (data.condensed(backend), heights)
     sizes = [
         xp.maximum(backend.largest_magnitude(part), xp.finfo(part.dtype).smallest_normal) for part in both
     ]

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xpcluster._checks import check_finite, check_real, choose, refuse
-from xpcluster._parts import first_row, over_rows, per_row
-from xpcluster._parts.opening import require_rows
+from xpcluster._data.arrays import check_finite
+from xpcluster._data.parts import first_row, over_rows, per_row
+from xpcluster._data.parts.opening import require_rows
+from xpcluster._data.units import spanned, unit_for
 from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
 from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
-from xpcluster._typing import Array
-from xpcluster._units import spanned, unit_for
+from xpcluster._runtime.arguments import check_real, choose
+from xpcluster._runtime.guards import refuse
+from xpcluster._system.typing import Array
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class Metric:
     def from_squares(self) -> bool:
         """Whether it is a rising function of the squared Euclidean distance of the prepared rows."""
         return self.kernel.fold == SQUARES.fold
+
+    def transformed(self, backend: Backend, x: Array) -> Array:
+        """Rows for the kernel, with their gradients. Nothing is checked."""
+        return x if self.transform is None else self.transform(backend, x)[0]
+
+    def in_input_units(self, distances: Array, unit: Array) -> Array:
+        """Distances of rows that were divided by `unit`, as those of the rows before."""
+        for _ in range(self.degree):
+            distances = distances * unit
+        return distances
 
 
 class Prepared(NamedTuple):

@@ -11,10 +11,10 @@ import numpy as np
 
 from xpcluster._primitives import Backend
 from xpcluster._primitives.control import Function, add_parts
-from xpcluster._typing import Array, DType
+from xpcluster._system.typing import Array, DType
 
 Combine = Callable[[Any, Any], Any]
-Layout = tuple[tuple[int, ...], DType]
+RowFormat = tuple[tuple[int, ...], DType]
 
 
 class Part(NamedTuple):
@@ -88,7 +88,7 @@ class Source(ABC):
 
     @abstractmethod
     def deliver(
-        self, plan: Plan, inputs: list[Any], layouts: Sequence[Layout], out: Any
+        self, plan: Plan, inputs: list[Any], formats: Sequence[RowFormat], out: Any
     ) -> tuple[Array, ...]:
         """The per-row results, each of its trailing shape and type. The first goes to `out`, if given."""
 
@@ -213,9 +213,9 @@ def as_tuple(backend: Backend, *arrays: Array) -> Any:
     return arrays
 
 
-def deliver(results: Any, layouts: Sequence[Layout], out: Any = None) -> Any:
+def deliver(results: Any, formats: Sequence[RowFormat], out: Any = None) -> Any:
     """A tuple of per-row `results` as users get them: on the host or in `out`, or as lazy Dask arrays."""
-    return results.source.deliver(*compiled(results), layouts, out) if isinstance(results, Parts) else results
+    return results.source.deliver(*compiled(results), formats, out) if isinstance(results, Parts) else results
 
 
 def aligned(x: Array, values: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Input: what kind it is, and how it is opened, checked and prepared."""

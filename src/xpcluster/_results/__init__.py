@@ -1,0 +1,1 @@
+"""What results share: their declaration, their printing and their tables."""

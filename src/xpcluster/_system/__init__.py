@@ -1,0 +1,1 @@
+"""The machine: memory, cores and loading. It imports nothing else of ours."""
