@@ -16,8 +16,8 @@ from sklearn.metrics import silhouette_samples
 import xpcluster as xc
 from optional import LazyModule
 from oracles import blobs, first_appearance
+from xpcluster._data import passes
 from xpcluster._data.parts import opening, streaming
-from xpcluster._kmeans import passes
 from xpcluster._primitives import Backend
 
 zarr = LazyModule("zarr")

@@ -7,9 +7,8 @@ from typing import Any
 from xpcluster._data.arrays import check_rows, same_type
 from xpcluster._data.metrics import Metric, Prepared, find_metric, prepare
 from xpcluster._data.names import same_columns, take_names
-from xpcluster._data.parts import Parts
+from xpcluster._data.parts import pair_matrix, storage_of
 from xpcluster._data.parts.opening import check_out, in_like_parts, open_rows
-from xpcluster._data.parts.plan import as_tuple
 from xpcluster._data.units import check_fits, working_magnitude
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.formulas import Kernel
@@ -72,22 +71,20 @@ def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Ar
         measure = find_metric(metric, p, x.shape[1])
         n, m = x.shape[0], (x if y is None else y).shape[0]
         check_out(out, (n, m), x.dtype, x, y)
-        if out is None and not (isinstance(x, Parts) and x.source.lazy):
+        if out is None and not storage_of(x).lazy_results:
             _require(backend, n * m, f"A {n:,} x {m:,} distance matrix", x, y)
         backend = backend.for_work(n * m * x.shape[1])
         rows = prepare(backend, x, y, measure)
-        if isinstance(x, Parts):
-            left, right = as_tuple(backend, rows.x), as_tuple(backend, rows.x if y is None else rows.y)
-            return x.source.pair_matrix(
-                partial(_block, unit=float(rows.unit), metric=measure), left, right, out
-            )
+        if not storage_of(x).at_hand:
+            block = partial(_block, unit=float(rows.unit), metric=measure)
+            return pair_matrix(backend, block, rows.x, rows.x if rows.y is None else rows.y, out)
         matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
         return backend.with_gradient(matrix, _smooth_matrix, x, y, metric=measure)
 
 
 def _require(backend: Backend, n_distances: int, job: str, *inputs: Array) -> None:
     itemsize = backend.itemsize(inputs[0].dtype)
-    held = [rows.shape for rows in inputs if rows is not None and not isinstance(rows, Parts)]
+    held = [rows.shape for rows in inputs if rows is not None and storage_of(rows).at_hand]
     data = sum(map(math.prod, held)) * itemsize
     n_bytes = n_distances * itemsize + data
     in_parts = {"pairwise_distances with a file as out=, a part of the rows at a time": streaming_budget()}

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpcluster._data import passes
 from xpcluster._data.arrays import check_rows
 from xpcluster._data.entry import fitting
 from xpcluster._data.labels import encode
 from xpcluster._data.metrics import EUCLIDEAN
 from xpcluster._data.names import Names
-from xpcluster._data.parts import Parts, aligned, deliver, over_rows, take_rows
+from xpcluster._data.parts import aligned, deliver, over_rows, storage_of, take_rows
 from xpcluster._data.rows import DenseRows
 from xpcluster._data.units import check_fits
-from xpcluster._kmeans import passes
 from xpcluster._kmeans.fit import RunSettings, best_of_starts, count_starts, in_working_units, mean_metric
 from xpcluster._kmeans.lloyd import lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, plus_plus
@@ -118,7 +118,7 @@ def middle_out(
         leaf_size, seed = check_count("leaf_size", leaf_size, 2), check_seed(engine, seed)
         size = (n_rows, x.shape[1], engine.itemsize(x.dtype), leaf_size)
         engine.require(
-            middle_out_bytes(*size, streamed=isinstance(x, Parts)),
+            middle_out_bytes(*size, streamed=not storage_of(x).at_hand),
             f"A tree of {n_rows:,} rows",
             {"x as a memory-mapped file": middle_out_bytes(*size, streamed=True) + streaming_budget()},
         )
@@ -152,7 +152,7 @@ def _starting_groups(
         settings = RunSettings(n_clusters, SEEDINGS["k-means++"], seed, spherical=spherical)
         run = best_of_starts(backend, x, None, settings, count_starts(x.shape[0], x.shape[1], n_clusters))
         (labels,) = deliver(passes.final_labels(backend, run.labels), [((), backend.index)])
-    elif isinstance(x, Parts):
+    elif not storage_of(x).at_hand:
         raise ValueError("init='kmedoids' needs all rows in memory. Use init='kmeans', or pass labels.")
     else:
         metric = mean_metric("sqeuclidean") if spherical else EUCLIDEAN
@@ -176,7 +176,7 @@ def _bisect(backend: Backend, x: Array, rows: np.ndarray, seed: Any) -> tuple[np
     """Which of the `rows` 2-means parts from the first, and at what cost."""
     sample = backend.asarray(rows[np.linspace(0, len(rows) - 1, _SEED_ROWS).astype(int)], backend.index)
     start = plus_plus(backend, take_rows(backend, x, sample)[None, ...], None, seed, range(1), 2)
-    points, weights = (x.subset(rows), None) if isinstance(x, Parts) else _gathered(backend, x, rows, 1)
+    points, weights = _gathered(backend, x, rows, 1) if storage_of(x).at_hand else (x.subset(rows), None)
     run = lloyd(backend, points[None, ...], weights, start, _SPLIT_ITERATIONS, 1e-4, spherical=False)
     sides = to_host(deliver(passes.final_labels(backend, run.labels), [((), backend.index)])[0])[: len(rows)]
     apart = sides != sides[0]
@@ -187,7 +187,8 @@ def _bisect(backend: Backend, x: Array, rows: np.ndarray, seed: Any) -> tuple[np
 
 def _divide(backend: Backend, x: Array, groups: list[np.ndarray], leaf_size: int, seed: Any) -> _Merges:
     """The merges within the groups. Rows in parts are split only until a group can be held whole."""
-    held = x.source.comfortable_bytes // (8 * x.shape[1]) if isinstance(x, Parts) else 0
+    storage = storage_of(x)
+    held = 0 if storage.at_hand else storage.comfortable_bytes // (8 * x.shape[1])
     pending, leaves, splits, found = list(groups), [], [], list[_Merges]()
     while pending:
         rows = pending.pop()
@@ -200,7 +201,7 @@ def _divide(backend: Backend, x: Array, groups: list[np.ndarray], leaf_size: int
         pending += [rows[~apart], rows[apart]]
         splits.append((rows[0], rows[apart][0], cost))
 
-    if isinstance(x, Parts):
+    if not storage.at_hand:
         rows, bounds = np.concatenate(leaves), [0, *itertools.accumulate(map(len, leaves))]
         chosen = x.subset(rows, bounds)
         found = _divide_each(backend, chosen, aligned(chosen, rows), leaf_size=leaf_size, seed=seed)

@@ -11,7 +11,7 @@ import numpy as np
 
 import xpcluster as xc
 from xpcluster._data.metrics import is_precomputed
-from xpcluster._data.parts import Parts
+from xpcluster._data.parts import storage_of
 from xpcluster._data.parts.opening import open_rows
 from xpcluster._runtime.dispatch import PLUGINS, library_of
 from xpcluster._system.typing import Array
@@ -39,7 +39,7 @@ class Data:
 
     @property
     def streamed(self) -> bool:
-        return isinstance(self.x, Parts)
+        return not storage_of(self.x).at_hand
 
     def summary(self, result: object) -> list[str]:
         first, *details = self.notes

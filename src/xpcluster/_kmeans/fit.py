@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xpcluster._data import passes
 from xpcluster._data.arrays import check_finite, check_rows, check_weights, on_backend, same_type
 from xpcluster._data.entry import fitting, with_columns_of_x
 from xpcluster._data.metrics import METRICS, Metric, transform_rows
@@ -11,7 +12,7 @@ from xpcluster._data.names import Names, same_columns
 from xpcluster._data.parts import deliver
 from xpcluster._data.parts.opening import open_rows, require_rows
 from xpcluster._data.units import in_units, spanned, unit_for
-from xpcluster._kmeans import gradients, passes
+from xpcluster._kmeans import gradients
 from xpcluster._kmeans.lloyd import Runs, lloyd
 from xpcluster._kmeans.seeding import SEEDINGS, Seeding, n_trials
 from xpcluster._primitives import Backend, staged

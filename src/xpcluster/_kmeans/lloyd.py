@@ -3,9 +3,9 @@
 import functools
 from typing import NamedTuple
 
+from xpcluster._data import passes
 from xpcluster._data.metrics import unit_length
-from xpcluster._data.parts import Parts
-from xpcluster._kmeans import passes
+from xpcluster._data.parts import storage_of
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import (
     WEIGHT_DROP,
@@ -213,7 +213,7 @@ def lloyd(
     def ahead_then_checked(state: _State) -> _State:
         return iterate(_iterate_ahead(backend, x, weights, state, max_iter, per_value, project))
 
-    runs_ahead = backend.unread_steps and not isinstance(x, Parts)
+    runs_ahead = backend.unread_steps and storage_of(x).at_hand
     no = backend.full(n_runs, False, xp.bool)
     clusters = Clusters(centers, sums, sums.square, sums.weight)
     state = _State(clusters, assignment, ~no, backend.full(n_runs, 0, backend.index), no, no)

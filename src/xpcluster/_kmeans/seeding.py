@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from xpcluster._data.parts import Parts, first_row, per_row
-from xpcluster._kmeans import passes
+from xpcluster._data import passes
+from xpcluster._data.parts import first_row, per_row, storage_of
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.centers import Trial, pick_rows, sum_blocks
 from xpcluster._runtime.progress import report
@@ -78,7 +78,7 @@ def _mass(backend: Backend, squares: Array, weights: Array | None) -> Array:
 
 
 def _candidates(
-    backend: Backend, x: Parts, weights: Array | None, seed: int, n_clusters: int
+    backend: Backend, x: Array, weights: Array | None, seed: int, n_clusters: int
 ) -> tuple[Array, Array]:
     """A few weighted rows that stand for all, from a few passes: k-means|| (Bahmani et al., 2012)."""
     xp, seed = backend.xp, backend.fork(seed)
@@ -97,7 +97,7 @@ def _candidates(
 def plus_plus(
     backend: Backend, x: Array, weights: Array | None, seed: Any, numbers: range, n_clusters: int
 ) -> Array:
-    if isinstance(x, Parts):  # One pass for each center would be too many.
+    if not storage_of(x).at_hand:  # One pass for each center would be too many.
         x, weights = _candidates(backend, x, weights, seed, n_clusters)
         weights = weights / backend.xp.max(weights)
     draws = backend.uniform(seed, numbers, (n_clusters, n_trials(n_clusters), 2))

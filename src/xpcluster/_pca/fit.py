@@ -9,7 +9,7 @@ from typing import Any
 from xpcluster._data.arrays import check_finite, check_rows, same_type
 from xpcluster._data.entry import fitting
 from xpcluster._data.names import Names, same_columns
-from xpcluster._data.parts import Parts, deliver, per_row
+from xpcluster._data.parts import deliver, per_row, storage_of
 from xpcluster._data.parts.opening import check_out, open_rows, require_rows
 from xpcluster._data.units import check_fits, unit_for
 from xpcluster._eigen import axis_signs
@@ -288,7 +288,7 @@ def fit_pca(
     solver: str = "auto",
 ) -> PCAResult:
     backend.require(
-        (0 if isinstance(x, Parts) and x.source.lazy else x.shape[0]) * count * backend.itemsize(x.dtype),
+        (0 if storage_of(x).lazy_results else x.shape[0]) * count * backend.itemsize(x.dtype),
         f"Keeping {count:,} components",
         "Lower n_components.",
     )

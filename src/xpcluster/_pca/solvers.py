@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpcluster._data.parts import Parts, over_rows
+from xpcluster._data.parts import over_rows, storage_of
 from xpcluster._eigen import dense_eigenpairs, krylov_eigenpairs, krylov_pays
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
@@ -75,7 +75,7 @@ def _require(backend: Backend, n_numbers: int, solver: str) -> None:
 
 
 def by_svd(backend: Backend, data: StandardizedRows, count: int) -> Axes:
-    if isinstance(data.x, Parts):  # It ends in an SVD where that matters, and needs no copy.
+    if not storage_of(data.x).at_hand:  # It ends in an SVD where that matters, and needs no copy.
         return by_covariance(backend, data, count)
     _require(backend, 9 * math.prod(data.x.shape) // 2 + 5 * min(data.x.shape) ** 2, "svd")
     return _svd(backend, data.block(backend, slice(None)), count=count)
@@ -113,7 +113,7 @@ def by_covariance(backend: Backend, data: StandardizedRows, count: int) -> Axes:
 
 
 def by_gram(backend: Backend, data: StandardizedRows, count: int) -> Axes:
-    if isinstance(data.x, Parts):
+    if not storage_of(data.x).at_hand:
         return by_covariance(backend, data, count)
     xp, (n_rows, n_columns) = backend.xp, data.x.shape
     _require(backend, 4 * n_rows**2 + 2 * n_rows * n_columns, "gram")
@@ -137,7 +137,7 @@ def by_krylov(backend: Backend, data: StandardizedRows, count: int) -> Axes:
     x = data.x
     if backend.is_traced(x):
         return _by_shape(backend, data, count)
-    if not isinstance(x, Parts) and math.prod(x.shape) * backend.itemsize(x.dtype) <= backend.budget:
+    if storage_of(x).at_hand and math.prod(x.shape) * backend.itemsize(x.dtype) <= backend.budget:
         data = StandardizedRows(
             standardized(backend, *data), Standardizer(None, None, None)
         )  # Once, for all the passes.

@@ -1,6 +1,7 @@
 """Lazy arrays in parts, and the plan that computes one part of them."""
 
 import functools
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -140,6 +141,23 @@ class Parts:
         )
 
 
+class Storage(NamedTuple):
+    """Where rows are kept, as far as that should shape an algorithm's plan."""
+
+    at_hand: bool
+    """Whether all are in memory, so that they can be indexed and another pass costs little."""
+    lazy_results: bool
+    """Whether results with a value for each row are computed only on request, and so take no memory."""
+    comfortable_bytes: float
+    """How much of the data may be gathered into one array."""
+
+
+def storage_of(x: Array) -> Storage:
+    if isinstance(x, Parts):
+        return Storage(False, x.source.lazy, x.source.comfortable_bytes)
+    return Storage(True, False, math.inf)
+
+
 def _run_inside(backend: Backend, *blocks: Array, plan: Plan) -> Array:
     return plan.run(Part(backend, 0, blocks, {}, 0))
 
@@ -216,6 +234,11 @@ def as_tuple(backend: Backend, *arrays: Array) -> Any:
 def deliver(results: Any, formats: Sequence[RowFormat], out: Any = None) -> Any:
     """A tuple of per-row `results` as users get them: on the host or in `out`, or as lazy Dask arrays."""
     return results.source.deliver(*compiled(results), formats, out) if isinstance(results, Parts) else results
+
+
+def pair_matrix(backend: Backend, block: Callable[..., Array], x: Parts, y: Parts, out: Any) -> Array:
+    """The matrix of ``block(backend, (part_of_x,), (part_of_y,))``, delivered as `deliver` does."""
+    return x.source.pair_matrix(block, as_tuple(backend, x), as_tuple(backend, y), out)
 
 
 def aligned(x: Array, values: Array) -> Array:

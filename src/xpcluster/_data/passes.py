@@ -1,4 +1,4 @@
-"""Everything that k-means asks of its rows. Each works alike on an array and on `Parts`."""
+"""The passes that k-means makes over its rows. Each works alike on an array and on `Parts`."""
 
 import dataclasses
 import math
