@@ -147,6 +147,10 @@ def cluster(
         The most clusters to consider. By default 10, and then 20 and 40 while the pick is the most tried
         and there are 5 rows for each.
     seed : int
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

@@ -43,6 +43,10 @@ def diana(
         Any of `pairwise_distances`, or "precomputed".
     p : float
         The power of the Minkowski distance.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

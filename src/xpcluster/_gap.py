@@ -141,6 +141,10 @@ def gap_statistic(
         For the clustering. As in R, the dispersion is always Euclidean.
     n_init : int
         Starts for each k-means fit. k-medoids has one, PAM's.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

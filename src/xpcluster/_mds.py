@@ -105,6 +105,8 @@ def mds(
         Any of `pairwise_distances`, or "precomputed". "euclidean" is PCA, and needs no n x n matrix.
     p : float
         The power of the Minkowski distance.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
 
     Returns
     -------

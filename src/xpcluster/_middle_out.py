@@ -83,6 +83,13 @@ def middle_out(
     leaf_size : int
         Larger is closer to Ward's tree, and slower.
     seed : int
+    backend : {"cupy", "auto", "numpy"}, optional
+        Stream host data through this backend; results are then on the host. `x` may also be a memory-mapped
+        file or a Zarr array of any length, or a Dask array.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

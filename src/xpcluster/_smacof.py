@@ -105,6 +105,10 @@ def smacof(
         distances that the points explain. 0 runs all `max_iter` iterations.
     seed : int
         For a random start.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

@@ -23,7 +23,8 @@ from xpcluster_cupy.kernels.compiling import metric_constants
 from xpcluster_cupy.kernels.distances import tile_distances
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import CHUNK, SHARES, append, segments
-from xpcluster_cupy.kernels.sketches import Sketch, exact_squares, load_strip, products_of, sketch_rows
+from xpcluster_cupy.kernels.pairs import paired_squares
+from xpcluster_cupy.kernels.sketches import Sketch, load_strip, products_of, sketch_rows
 
 # With these a program stays within the 99 KiB of shared memory that sm_86 and sm_89 allow.
 _TILE_ROWS, _TILE_CENTERS = 128, 64
@@ -76,7 +77,11 @@ def _prepare_centers(
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     present = rows < n_centers
     sketch_rows(values, norms, centers, None, frame, rows, present, n_columns, width, DEPTH)
-    tl.store(drift + rows, exact_squares(centers, rows, before, rows, present, n_columns, DEPTH), present)
+    tl.store(
+        drift + rows,
+        paired_squares(centers, None, rows, before, None, rows, n_columns, DEPTH, present),
+        present,
+    )
     for start in range(0, n_columns, DEPTH):
         columns = start + tl.arange(0, DEPTH).to(tl.int64)[None, :]
         wanted = present[:, None] & (columns < n_columns)
@@ -163,8 +168,8 @@ def _settle(
         present = places < top + count
         rows = tl.load(lists.doubtful + places, present, 0)
         first, second = tl.load(lists.first + places, present, 0), tl.load(lists.second + places, present, 0)
-        a = exact_squares(x, rows, centers, first, present, n_columns, DEPTH)
-        b = exact_squares(x, rows, centers, second, present, n_columns, DEPTH)
+        a = paired_squares(x, None, rows, centers, None, first, n_columns, DEPTH, present)
+        b = paired_squares(x, None, rows, centers, None, second, n_columns, DEPTH, present)
         b = tl.where(first == second, float("inf"), b)
         rest = tl.maximum(tl.load(lists.rest + places, present, 0.0) - lost, 0.0) * share
         rest = arithmetic.divide(arithmetic.sqrt(rest).to(scale.dtype), scale) * (1 - slack) - least

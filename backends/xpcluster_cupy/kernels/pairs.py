@@ -25,15 +25,20 @@ def parts_of(points: Points) -> tuple[Array, Array | None, Terms]:
 def paired_squares(
     left: tl.tensor, left_offsets: tl.tensor, left_rows: tl.tensor,
     right: tl.tensor, right_offsets: tl.tensor, right_rows: tl.tensor,
-    n_columns: tl.tensor, DEPTH: tl.constexpr,
+    n_columns: tl.tensor, DEPTH: tl.constexpr, wanted: tl.tensor = None,
 ) -> tl.tensor:  # fmt: skip
-    """The squared distance of each of `left_rows` to its one of `right_rows`, or to the only one."""
+    """The squared distance of each of `left_rows` to its one of `right_rows`, or to the only one.
+
+    If only some pairs are `wanted`, the others are not read.
+    """
     left_starts = left_rows.to(tl.int64)[:, None] * n_columns
     right_starts = right_rows.to(tl.int64)[:, None] * n_columns
     total = tl.full((left_rows.shape[0], DEPTH), 0.0, left.dtype.element_ty)
     for start in range(0, n_columns, DEPTH):
         columns = start + tl.arange(0, DEPTH)[None, :]
         present = columns < n_columns
+        if wanted is not None:
+            present = present & wanted[:, None]
         a = tl.load(left + left_starts + columns, present, 0.0)
         b = tl.load(right + right_starts + columns, present, 0.0)
         if left_offsets is not None:

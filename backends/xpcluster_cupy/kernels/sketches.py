@@ -103,19 +103,3 @@ def products_of(
         )
         products = tl.dot(a, tl.trans(b), products)
     return products
-
-
-@triton.jit
-def exact_squares(
-    left: tl.tensor, left_rows: tl.tensor, right: tl.tensor, right_rows: tl.tensor, wanted: tl.tensor,
-    n_columns: tl.tensor, DEPTH: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """Squared distances of paired rows, from differences. Only the `wanted` pairs are read."""
-    total = tl.full((left_rows.shape[0], DEPTH), 0.0, left.dtype.element_ty)
-    for start in range(0, n_columns, DEPTH):
-        columns = start + tl.arange(0, DEPTH)[None, :]
-        present = wanted[:, None] & (columns < n_columns)
-        gaps = tl.load(left + left_rows.to(tl.int64)[:, None] * n_columns + columns, present, 0.0)
-        gaps -= tl.load(right + right_rows.to(tl.int64)[:, None] * n_columns + columns, present, 0.0)
-        total += gaps * gaps
-    return tl.sum(total, 1)

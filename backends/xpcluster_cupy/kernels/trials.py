@@ -15,7 +15,8 @@ from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic, sketches
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel, tile_depth
 from xpcluster_cupy.kernels.listing import NOBODY
-from xpcluster_cupy.kernels.sketches import Sketch, exact_squares, load_strip, products_of
+from xpcluster_cupy.kernels.pairs import paired_squares
+from xpcluster_cupy.kernels.sketches import Sketch, load_strip, products_of
 
 MOST_TRIALS = 16
 
@@ -68,7 +69,9 @@ def _try_rows(
         pending = tl.where(own, pending - bit[:, None], pending)
         row = lanes + ((bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127) * ROWS  # Its logarithm.
         slot = run * n_trials + number
-        mass = exact_squares(x, row, x, tl.load(trials + slot, wanted, 0), wanted, n_columns, STEP)
+        mass = paired_squares(
+            x, None, row, x, None, tl.load(trials + slot, wanted, 0), n_columns, STEP, wanted
+        )
         if weights is not None:
             mass *= tl.load(weights + row, wanted, 0.0).to(scale.dtype)
         mass = tl.minimum(mass, tl.load(caps + run * n_rows + row, wanted, 0.0))

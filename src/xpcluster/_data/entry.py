@@ -11,37 +11,25 @@ from xpcluster._primitives.control import Function
 from xpcluster._runtime.guards import guarded
 from xpcluster._runtime.progress import showing
 
-_DOCUMENTATION = {
-    "backend": """\
-backend : {"cupy", "auto", "numpy"}, optional
-    Stream host data through this backend; results are then on the host. `x` may also be a memory-mapped
-    file or a Zarr array of any length, or a Dask array.
-""",
-    "names": """\
-names : list or str, optional
-    A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
-""",
-    "progress": """\
-progress : bool
-    Show a progress bar on long work.
-""",
-}
-
 
 def fitting(function: Function) -> Function:
-    """Act on, and document, the `backend`, `names` and `progress` in the signature of `function`."""
-    checked, declared = guarded(function), inspect.signature(function).parameters
+    """Give a public function what all fits share, by three keywords that its own body may ignore.
+
+    - `names`: names are taken off `x`, and attached to the result.
+    - `backend`, if declared: files and Dask arrays are opened as `Parts`, to stream through that backend.
+    - `progress`: loops inside report to one bar.
+    """
+    checked = guarded(function)
+    takes_parts = "backend" in inspect.signature(function).parameters
 
     @functools.wraps(function)
     def call(x: Any, *arguments: Any, **options: Any) -> Any:
         x, naming = take_names(x, options.get("names"))
-        if "backend" in declared:
+        if takes_parts:
             x = open_rows("x", x, options.get("backend"))
         with showing(options.get("progress", False)):
             return naming.attach(checked(x, *arguments, **options))
 
-    added = "".join(text for name, text in _DOCUMENTATION.items() if name in declared)
-    call.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{added}\nReturns\n")
     return cast(Function, call)
 
 

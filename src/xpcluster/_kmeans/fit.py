@@ -163,6 +163,13 @@ def kmeans(
         Non-negative weights of the rows.
     seed : int or JAX key
         The same integer gives the same starts on every backend.
+    backend : {"cupy", "auto", "numpy"}, optional
+        Stream host data through this backend; results are then on the host. `x` may also be a memory-mapped
+        file or a Zarr array of any length, or a Dask array.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

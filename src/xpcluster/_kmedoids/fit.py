@@ -149,6 +149,10 @@ def kmedoids(
         Starts to try; the lowest cost wins. "auto" goes by shape, from 12 on small data to 1 on large.
     seed : int or JAX key
         The same integer gives the same starts on every backend.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

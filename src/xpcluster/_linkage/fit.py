@@ -48,6 +48,10 @@ def linkage(
         The power of the Minkowski distance.
     beta : float
         For "flexible", from -1 to 1. R's ``par.method`` is ``(1 - beta) / 2``.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
+    progress : bool
+        Show a progress bar on long work.
 
     Returns
     -------

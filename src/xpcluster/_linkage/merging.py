@@ -59,22 +59,23 @@ class _Driver(NamedTuple):
         # Scores that rounding made asymmetric can form a cycle with no reciprocal pair.
         return scalars.where(n_merged > 0, credit, -1), Forest(store, ledger, n_live)
 
-    def going(self, forest: Forest, n_left: Count) -> Array:
-        report(self.backend, "Merging", lambda: self.n_rows - forest.n_live, self.n_rows - 1)
-        return forest.n_live > n_left
+    def going(self, n_live: Count, n_left: Count) -> Array:
+        report(self.backend, "Merging", lambda: self.n_rows - n_live, self.n_rows - 1)
+        return n_live > n_left
 
     def steps(self, forest: Forest, n_left: Count) -> Forest:
         """Merge one closest pair at a time."""
         backend, rule = self.backend, self.method.rule
 
-        def some_steps(forest: Forest) -> Forest:
-            store, n_live = forest.store, backend.scalars.maximum(forest.n_live - _STEPS_AT_ONCE, n_left)
-            times = self.n_rows - forest.n_live, self.n_rows - n_live
-            clusters, ledger = backend.run_steps(merge_closest, store.clusters, forest.ledger, *times, rule)
-            return Forest(store._replace(clusters=clusters), ledger, n_live)
+        def some_steps(state: tuple[MatrixOrMeans, Ledger, Count]) -> tuple[MatrixOrMeans, Ledger, Count]:
+            clusters, ledger, n_before = state
+            n_after = backend.scalars.maximum(n_before - _STEPS_AT_ONCE, n_left)
+            times = self.n_rows - n_before, self.n_rows - n_after
+            return *backend.run_steps(merge_closest, clusters, ledger, *times, rule), n_after
 
-        forest = backend.loop(lambda forest: self.going(forest, n_left), some_steps, forest)
-        return forest._replace(store=forest.store.after_steps(backend))
+        start = forest.store.clusters, forest.ledger, forest.n_live
+        clusters, ledger, n_live = backend.loop(lambda state: self.going(state[2], n_left), some_steps, start)
+        return Forest(forest.store.after_steps(backend, clusters), ledger, n_live)
 
     def merge_until(self, forest: Forest, n_left: int) -> Forest:
         backend = self.backend
@@ -82,7 +83,7 @@ class _Driver(NamedTuple):
             return self.steps(self.search_stale(forest), n_left)
 
         def rounds_pay(state: tuple[Count, Forest]) -> Array:
-            return (state[0] >= 0) & self.going(state[1], n_left)
+            return (state[0] >= 0) & self.going(state[1].n_live, n_left)
 
         def share_of_steps(forest: Forest) -> Forest:
             n_steps = forest.n_live // _STEP_SHARE + 1

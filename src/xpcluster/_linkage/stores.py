@@ -4,16 +4,46 @@ Clusters sit in slots. `groups` numbers the live slots and holds -1 for the dead
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from xpcluster._primitives import Backend, search
 from xpcluster._primitives.control import Count
 from xpcluster._primitives.formulas import SQUARES, Kernel, Means, Rule
+from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.points import plain_points, select
 from xpcluster._primitives.records import Frame, Ledger, Neighbours, Points
 from xpcluster._primitives.rounds import Round
 from xpcluster._primitives.shortlists import Shortlists
 from xpcluster._system.typing import Array
+
+
+class Store(Protocol):
+    """What the drivers ask of the distances. A store holds only arrays, and updates may use it up."""
+
+    @property
+    def clusters(self) -> MatrixOrMeans:
+        """As `Backend.run_steps` takes them."""
+
+    @property
+    def keeps_lists(self) -> bool:
+        """Whether `recall` can answer anything."""
+
+    def search(
+        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+    ) -> Neighbours:
+        """Give each stale row the nearest live slot of another group."""
+
+    def recall(self, backend: Backend, groups: Array, near: Neighbours) -> Neighbours:
+        """`search`, as far as earlier searches have the answer. The other rows stay stale."""
+
+    def merge_round(self, backend: Backend, ledger: Ledger, time: Count, rule: Rule) -> tuple[Self, Round]:
+        """Merge every pair of reciprocal nearest neighbours."""
+
+    def after_steps(self, backend: Backend, clusters: MatrixOrMeans) -> Self:
+        """Ready for rounds again, with the `clusters` that steps have left."""
+
+    def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
+        """Only the slots `kept`. `renumbered` has the new number of each live slot."""
 
 
 class MatrixStore(NamedTuple):
@@ -26,22 +56,19 @@ class MatrixStore(NamedTuple):
         return False
 
     def recall(self, backend: Backend, groups: Array, near: Neighbours) -> Neighbours:
-        """`search`, as far as earlier searches have the answer. The other rows stay stale."""
         return near
 
     def search(
         self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
     ) -> Neighbours:
-        """Give each stale row the nearest live slot of another group."""
         return backend.search_matrix(self.clusters, groups, near)
 
     def merge_round(self, backend: Backend, ledger: Ledger, time: Count, rule: Rule) -> tuple[Self, Round]:
-        """Merge every pair of reciprocal nearest neighbours."""
         matrix, outcome = backend.matrix_round(self.clusters, ledger, time, rule)
         return self._replace(clusters=matrix), outcome
 
-    def after_steps(self, backend: Backend) -> Self:
-        return self
+    def after_steps(self, backend: Backend, clusters: Array) -> Self:
+        return self._replace(clusters=clusters)
 
     def shrink(self, backend: Backend, kept: Array, renumbered: Array) -> Self:
         return self._replace(clusters=backend.shrink_matrix(self.clusters, kept))
@@ -91,11 +118,11 @@ class MeansStore(NamedTuple):
         points, outcome = backend.means_round(self.clusters, self.frame, self.lists, ledger, time, rule)
         return self._replace(clusters=points), outcome
 
-    def after_steps(self, backend: Backend) -> Self:
+    def after_steps(self, backend: Backend, clusters: Points) -> Self:
         """Steps keep up neither sketches nor lists."""
-        points = self.clusters
+        points = clusters
         if self.frame is None or points.sketch is None:
-            return self
+            return self._replace(clusters=points)
         sketch, norms = backend.sketch(points.anchors, points.offsets, self.frame, points.sketch.dtype)
         lists = None if self.lists is None else Shortlists.empty(backend, points)
         return self._replace(clusters=points._replace(sketch=sketch, norms=norms), lists=lists)
@@ -112,9 +139,6 @@ def _lists_pay(backend: Backend, points: Points) -> bool:
     size = math.prod(points.anchors.shape) * (16 if points.offsets is None else 1)
     # As with screening, a small budget sends small input down the route of large input.
     return backend.dynamic_shapes and size > backend.lists_above * min(backend.budget / 2**27, 1)
-
-
-Store = MatrixStore | MeansStore
 
 
 class Edges(NamedTuple):

@@ -244,6 +244,11 @@ def pca(
         Give the scores variance 1. Components with no variance beyond rounding score 0.
     solver : {"auto", "svd", "covariance", "gram", "krylov"}
         Where to start. Each checks its own accuracy and, where that falls short, goes on to an SVD.
+    backend : {"cupy", "auto", "numpy"}, optional
+        Stream host data through this backend; results are then on the host. `x` may also be a memory-mapped
+        file or a Zarr array of any length, or a Dask array.
+    names : list or str, optional
+        A name for each row, or the column of the data frame `x` that holds them. By default a pandas index.
 
     Returns
     -------
