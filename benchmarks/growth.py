@@ -19,14 +19,14 @@ def tree(method, **options):
 
 
 HARD = {
-    "H1 chain": (lambda n: 1.01 ** np.arange(float(n))[:, None], {}),
-    "H2 hub": (
+    "chain": (lambda n: 1.01 ** np.arange(float(n))[:, None], {}),
+    "hub": (
         lambda n: xc.pdist(np.r_[np.zeros((1, n)), np.diag(1 + np.arange(n) / n)]),
         {"metric": "precomputed"},
     ),
-    "H3 simplex": (lambda n: np.full(n * (n - 1) // 2, 2**0.5), {"metric": "precomputed"}),
-    "H4 repeats": (lambda n: np.repeat(np.random.default_rng(0).normal(size=(3, 4)), n // 3, 0), {}),
-    "H4 grid": (lambda n: np.indices((round(n**0.5),) * 2).reshape(2, -1).T * 1.0, {}),
+    "simplex": (lambda n: np.full(n * (n - 1) // 2, 2**0.5), {"metric": "precomputed"}),
+    "repeats": (lambda n: np.repeat(np.random.default_rng(0).normal(size=(3, 4)), n // 3, 0), {}),
+    "grid": (lambda n: np.indices((round(n**0.5),) * 2).reshape(2, -1).T * 1.0, {}),
 }
 JOBS = {
     "scale, d = 128": (100_000, rows(128), xc.scale),

@@ -67,21 +67,22 @@ def test_a_cut_run_keeps_its_failures_and_outlives_a_lost_worker(tmp_path):
 
 
 def test_device_tests_are_collected_without_the_optional_packages():
-    hide = "import sys, optional; sys.modules.update(dict.fromkeys(optional.PACKAGES)); "
+    hide = "import sys; from support import optional; sys.modules.update(dict.fromkeys(optional.PACKAGES)); "
     hide += "optional.MISSING.update(optional.PACKAGES); "
     collect = "import pytest; sys.exit(pytest.main())"
     options = ["tests", "--collect-only", "-q", "--libraries=cupy", "-k", gpu.SUITES["cupy"]]
+    paths = os.pathsep.join(filter(None, ["tests", os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
         [sys.executable, "-c", hide + collect, *options],
         cwd=gpu.ROOT,
-        env=os.environ | {"PYTHONPATH": "tests", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env=os.environ | {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     assert "duckdb is not installed" in done.stdout
-    assert "tests/test_names.py::" in done.stdout
-    assert "tests/test_large_data.py::" in done.stdout
+    assert "tests/data/test_names.py::" in done.stdout
+    assert "tests/data/test_large_data.py::" in done.stdout
 
 
 def test_a_slow_peer_is_called_once_for_all_the_rows_that_share_it():

@@ -10,13 +10,12 @@ import pytest
 import threadpoolctl
 
 import xpcluster as xc
-from optional import skipping_if_missing
-from targets import LIBRARIES, Target
+from support.optional import skipping_if_missing
+from support.paths import REFERENCE
+from support.targets import LIBRARIES, QUICK_LIBRARIES, Target
 
 # JAX would otherwise take most of a GPU's memory from CuPy and from the other test processes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
 def pytest_addoption(parser):
@@ -31,6 +30,7 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):  # Parallel test processes already fill the cores.
         threadpoolctl.threadpool_limits(1)
     config.addinivalue_line("markers", "dtype(name): run the target fixture in this float type only")
+    config.addinivalue_line("markers", "slow: left out of the quick run, -m 'not slow'")
 
 
 class Module(pytest.Module):
@@ -58,7 +58,9 @@ def pytest_generate_tests(metafunc):
         dtypes = only.args if only else ("float32", "float64")
         libraries = metafunc.config.getoption("libraries").split(",")
         targets = [Target(library, np.dtype(dtype)) for library in libraries for dtype in dtypes]
-        metafunc.parametrize("target", targets, ids=str, indirect=True)
+        marks = {library: [] if library in QUICK_LIBRARIES else [pytest.mark.slow] for library in libraries}
+        cases = [pytest.param(target, marks=marks[target.library]) for target in targets]
+        metafunc.parametrize("target", cases, ids=str, indirect=True)
 
 
 @pytest.fixture(autouse=True, scope="session")

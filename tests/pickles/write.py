@@ -3,7 +3,7 @@
     git worktree add ../released 6527d1b
     PYTHONPATH=../released/src:../released/backends python tests/pickles/write.py
 
-The files stand for what users have saved: if tests/test_pickles.py fails, mend the code, not them.
+The files stand for what users have saved: if tests/project/test_pickles.py fails, mend the code, not them.
 """
 
 import dataclasses

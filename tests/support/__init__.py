@@ -1,0 +1,1 @@
+"""What test modules share. pytest finds it because conftest.py is beside it."""

@@ -1,0 +1,5 @@
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1]
+ROOT = TESTS.parent
+REFERENCE = ROOT.parent / "shared" / "reference"
