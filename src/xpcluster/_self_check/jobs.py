@@ -71,7 +71,8 @@ def _nearest_rows(backend: Backend, x: Array) -> Array:
 @staged
 def _steps_on_means(backend: Backend, x: Array) -> Array:
     store = MeansStore.of_rows(backend, x, SQUARES, mergeable=True)._replace(lists=None)
-    return merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), METHODS["centroid"]).heights
+    edges = merge_all(backend, store, backend.full(x.shape[0], 1, x.dtype), METHODS["centroid"])
+    return backend.xp.sort(edges.heights)  # Backends list the edges in different orders.
 
 
 def _kmeans(n_clusters: int, n_init: int, x: Array) -> dict[str, Array]:
