@@ -10,7 +10,7 @@ import numpy as np
 from xpcluster._primitives import search
 from xpcluster._primitives.centers import Clusters, Projection
 from xpcluster._primitives.control import Count, State
-from xpcluster._primitives.formulas import Formula, Kernel, Rule
+from xpcluster._primitives.formulas import DistanceFormula, Formula, Rule
 from xpcluster._primitives.merging import MatrixOrMeans, Step
 from xpcluster._primitives.records import (
     Assignment,
@@ -129,13 +129,15 @@ class NumbaBackend(NumpyBackend):
     def stress_pulls(self, targets: Array, weights: Array | None, points: Array) -> tuple[Array, Array]:
         return stress.stress_pulls(targets, weights, points)
 
-    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+    def distance_block(
+        self, x: Array, y: Array | None, formula: DistanceFormula, unit: Array | float = 1.0
+    ) -> Array:
         if y is None:
-            return distances.distances(x, x, kernel, float(unit), distances.MIRRORED)
-        return distances.distances(x, y, kernel, float(unit), distances.FULL)
+            return distances.distances(x, x, formula, float(unit), distances.MIRRORED)
+        return distances.distances(x, y, formula, float(unit), distances.FULL)
 
-    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        return distances.distances(x, x, kernel, float(unit), distances.CONDENSED)
+    def condensed_distances(self, x: Array, formula: DistanceFormula, unit: Array | float = 1.0) -> Array:
+        return distances.distances(x, x, formula, float(unit), distances.CONDENSED)
 
     def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
         first, second = (
@@ -146,13 +148,15 @@ class NumbaBackend(NumpyBackend):
             neighbours.paired_squares(queries, rows, candidates, columns), first, second
         )
 
-    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+    def two_nearest(
+        self, queries: Points, rows: Array, candidates: Points, formula: DistanceFormula
+    ) -> Nearest:
         if queries is candidates and queries.ranks is not None and rows.shape[0] > 128:
             anchors = queries.anchors
             return neighbours.two_nearest_by_tree(
                 queries, rows, search.rounding(self, anchors.dtype, anchors.shape[1])
             )
-        return neighbours.two_nearest(queries, rows, candidates, kernel)
+        return neighbours.two_nearest(queries, rows, candidates, formula)
 
     def spatial_ranks(self, x: Array) -> Array | None:
         # Measured: below this many rows, boxes rule out too little to beat a full scan.

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xpcluster._primitives import Backend
-from xpcluster._primitives.formulas import SQUARES, Kernel
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula
 from xpcluster._primitives.records import Moments
 from xpcluster._system.limits import require_room_to_compile
 from xpcluster._system.loading import import_whole
@@ -64,11 +64,11 @@ class NumpyBackend(Backend):
     def largest_magnitude(self, x: Array) -> Array:
         return np.maximum(x.max(), -x.min())
 
-    def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        if kernel.fold != SQUARES.fold or a.shape[-1] > _LONGEST_EINSUM:
-            return super().reduce_gaps(a, b, kernel, unit)
+    def reduce_gaps(self, a: Array, b: Array, formula: DistanceFormula, unit: Array | float = 1.0) -> Array:
+        if formula.fold != SQUARES.fold or a.shape[-1] > _LONGEST_EINSUM:
+            return super().reduce_gaps(a, b, formula, unit)
         gaps = a - b
-        return kernel.finish(np, np.einsum("...i,...i->...", gaps, gaps), None, kernel.p, unit)
+        return formula.finish(np, np.einsum("...i,...i->...", gaps, gaps), None, formula.p, unit)
 
     def moments(
         self, x: Array, weights: Array | None, centers: Array, labels: Array, previous: Array | None = None

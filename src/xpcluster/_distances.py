@@ -11,7 +11,7 @@ from xpcluster._data.parts import pair_matrix, storage_of
 from xpcluster._data.parts.opening import check_out, in_like_parts, open_rows
 from xpcluster._data.units import check_fits, working_magnitude
 from xpcluster._primitives import Backend, staged
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.pairs import count_pairs
 from xpcluster._runtime.dispatch import running_on
 from xpcluster._runtime.guards import guarded
@@ -78,7 +78,7 @@ def _pairwise(x: ArrayLike, y: ArrayLike, metric: str, p: float, out: Any) -> Ar
         if not storage_of(x).at_hand:
             block = partial(_block, unit=float(rows.unit), metric=measure)
             return pair_matrix(backend, block, rows.x, rows.x if rows.y is None else rows.y, out)
-        matrix = _checked(backend, _matrix(backend, *rows, kernel=measure.kernel), rows, measure)
+        matrix = _checked(backend, _matrix(backend, *rows, formula=measure.formula), rows, measure)
         return backend.with_gradient(matrix, _smooth_matrix, x, y, metric=measure)
 
 
@@ -95,7 +95,7 @@ def _block(
     backend: Backend, left: tuple[Array], right: tuple[Array], *, unit: float, metric: Metric
 ) -> Array:
     rows = Prepared(left[0], right[0], backend.full((), unit, left[0].dtype))
-    return _checked(backend, _matrix(backend, *rows, kernel=metric.kernel), rows, metric)
+    return _checked(backend, _matrix(backend, *rows, formula=metric.formula), rows, metric)
 
 
 @guarded
@@ -130,28 +130,28 @@ def pdist(x: ArrayLike, *, metric: str = "euclidean", p: float = 2) -> Array:
         if n_pairs == 0:
             return backend.full(0, 0, x.dtype)
         vector = _checked(
-            backend, _condensed(backend, rows.x, rows.unit, kernel=measure.kernel), rows, measure
+            backend, _condensed(backend, rows.x, rows.unit, formula=measure.formula), rows, measure
         )
         return backend.with_gradient(vector, _smooth_condensed, x, metric=measure)
 
 
 @staged
-def _matrix(backend: Backend, x: Array, y: Array | None, unit: Array, *, kernel: Kernel) -> Array:
-    return backend.distance_block(x, y, kernel, unit)
+def _matrix(backend: Backend, x: Array, y: Array | None, unit: Array, *, formula: DistanceFormula) -> Array:
+    return backend.distance_block(x, y, formula, unit)
 
 
 @staged
-def _condensed(backend: Backend, x: Array, unit: Array, *, kernel: Kernel) -> Array:
-    return backend.condensed_distances(x, kernel, unit)
+def _condensed(backend: Backend, x: Array, unit: Array, *, formula: DistanceFormula) -> Array:
+    return backend.condensed_distances(x, formula, unit)
 
 
 def _smooth_matrix(backend: Backend, x: Array, y: Array | None, *, metric: Metric) -> Array:
     y = None if y is None else metric.transformed(backend, y)
-    return backend.distance_block(metric.transformed(backend, x), y, metric.kernel)
+    return backend.distance_block(metric.transformed(backend, x), y, metric.formula)
 
 
 def _smooth_condensed(backend: Backend, x: Array, *, metric: Metric) -> Array:
-    return backend.condensed_distances(metric.transformed(backend, x), metric.kernel)
+    return backend.condensed_distances(metric.transformed(backend, x), metric.formula)
 
 
 def _checked(backend: Backend, distances: Array, rows: Prepared, metric: Metric) -> Array:
@@ -159,6 +159,6 @@ def _checked(backend: Backend, distances: Array, rows: Prepared, metric: Metric)
     unit = backend.read(rows.unit) or 0
     reach = 2 * rows.x.shape[1] * unit * working_magnitude(backend, distances.dtype)
     limit = float(backend.xp.finfo(distances.dtype).max)
-    if metric.degree and (reach > limit ** (1 / metric.degree) or 0 < metric.kernel.p < 1):
+    if metric.degree and (reach > limit ** (1 / metric.degree) or 0 < metric.formula.p < 1):
         check_fits(backend, "The distances", distances)
     return distances

@@ -284,7 +284,7 @@ def _dispersions(backend: Backend, x: Array, labels: Array, *, power: int) -> Ar
 
     def block(rows: Rows) -> tuple[Array]:
         distances, columns = (
-            backend.distance_block(x, x[rows, ...], EUCLIDEAN.kernel),
+            backend.distance_block(x, x[rows, ...], EUCLIDEAN.formula),
             backend.arange(labels[:, rows].shape[1]),
         )
         within = [

@@ -16,7 +16,7 @@ from xpcluster._eigen import Eigenpairs, axis_signs, dense_eigenpairs, krylov_ei
 from xpcluster._pca.fit import above_rounding, fit_pca
 from xpcluster._primitives import Backend, staged
 from xpcluster._primitives.control import Rows
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.records import static
 from xpcluster._results.declaring import lazy, result
 from xpcluster._results.frames import Named, Sheet, by_column, numbered
@@ -215,7 +215,7 @@ def landmark_points(backend: Backend, coordinates: Coordinates, landmarks: Array
     x, _, unit = prepare(backend, coordinates.rows, None, metric)
     chosen = take_rows(backend, x, landmarks)
     inner = 1 / working_magnitude(backend, x.dtype) if metric.degree else 1.0
-    squares = backend.distance_block(chosen, None, metric.kernel, inner) ** 2
+    squares = backend.distance_block(chosen, None, metric.formula, inner) ** 2
     points, values = classical_axes(backend, squares, count)
     axes, means = points / xp.where(values > 0, values, 1.0), xp.mean(squares, axis=0)
 
@@ -226,17 +226,24 @@ def landmark_points(backend: Backend, coordinates: Coordinates, landmarks: Array
         means,
         metric.in_input_units(axes / 2, unit / inner),
         inner=inner,
-        kernel=metric.kernel,
+        formula=metric.formula,
     )
     return deliver(placed, [((count,), x.dtype)])[0]
 
 
 @per_row
 def _place(
-    backend: Backend, x: Array, landmarks: Array, means: Array, axes: Array, *, inner: float, kernel: Kernel
+    backend: Backend,
+    x: Array,
+    landmarks: Array,
+    means: Array,
+    axes: Array,
+    *,
+    inner: float,
+    formula: DistanceFormula,
 ) -> tuple[Array, ...]:
     def block(rows: Rows) -> tuple[Array]:
-        return ((means - backend.distance_block(x[rows, ...], landmarks, kernel, inner) ** 2) @ axes,)
+        return ((means - backend.distance_block(x[rows, ...], landmarks, formula, inner) ** 2) @ axes,)
 
     return backend.map_rows(block, x.shape[0], 3 * landmarks.shape[0])
 

@@ -96,7 +96,7 @@ INTERPRETED = {
     ],
 }
 
-KERNELS = {metric.kernel.name: metric.kernel for metric in METRICS.values()}
+KERNELS = {metric.formula.name: metric.formula for metric in METRICS.values()}
 FORMULAS = {method.formula.__name__: method for method in METHODS.values() if method.formula}
 # These count, or wait for other programs, with integer atomics. No kernel may add floats in any order.
 COUNTING = {"_list_rows", "_search_lists", "_pair_up", "_steps_on_means"}

@@ -15,7 +15,7 @@ from xpcluster._primitives.formulas import SQUARES
 from xpcluster._primitives.points import plain_points
 from xpcluster._primitives.records import Moments, NearestMedoids, Pairs, Points, Standardizer
 
-KERNEL_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
+FORMULA_METRICS = sorted(set(METRICS) - {"cityblock", "correlation"})
 pytestmark = pytest.mark.usefixtures("small_budget")
 
 
@@ -53,10 +53,10 @@ def rows_for(metric, rng, target, shape):
     )
 
 
-def kernel_and_oracle(metric, n_columns):
+def formula_and_oracle(metric, n_columns):
     options = {"p": 3} if metric == "minkowski" else {}
-    kernel = find_metric(metric, options.get("p", 2), n_columns).kernel
-    return kernel, lambda x, y: cdist(x, y, metric.replace("manhattan", "cityblock"), **options)
+    formula = find_metric(metric, options.get("p", 2), n_columns).formula
+    return formula, lambda x, y: cdist(x, y, metric.replace("manhattan", "cityblock"), **options)
 
 
 def test_put_sets_rows_and_columns(target, run, rng):
@@ -124,16 +124,16 @@ def test_column_sums_and_lowest(target, run, rng):
     target.assert_equal(lowest, np.argsort(x.T, axis=1, kind="stable")[:, :7])
 
 
-@pytest.mark.parametrize("metric", KERNEL_METRICS)
+@pytest.mark.parametrize("metric", FORMULA_METRICS)
 def test_distance_block_and_condensed_distances(target, run, rng, metric):
     x, y = rows_for(metric, rng, target, (70, 19)), rows_for(metric, rng, target, (133, 19))
     x[41] = x[3]
-    (kernel, oracle), factor = kernel_and_oracle(metric, 19), 0.5 ** METRICS[metric].degree
+    (formula, oracle), factor = formula_and_oracle(metric, 19), 0.5 ** METRICS[metric].degree
     unit = 0.5 if METRICS[metric].degree else 1.0
 
     def forms(backend, x, y):
-        blocks = (backend.distance_block(x, other, kernel, unit) for other in (y, None))
-        return *blocks, backend.condensed_distances(x, kernel, unit)
+        blocks = (backend.distance_block(x, other, formula, unit) for other in (y, None))
+        return *blocks, backend.condensed_distances(x, formula, unit)
 
     between, within, condensed = run(forms, x, y)
     target.assert_close(between, oracle(x, y) * factor)
@@ -156,8 +156,8 @@ def test_distance_block_at_the_edges_of_tiles(target, run, rng, shape):
 def test_large_distance_blocks_keep_the_digits_of_close_pairs(target, run, rng):
     x = rng.normal(size=(520, 33)) + 1e4 * (np.arange(520) > 400)[:, None]
     x[300], x[7] = x[2], x[9] + 1e-5
-    x, kernel = target.round(x), METRICS["euclidean"].kernel
-    matrix = run(lambda b, x: b.distance_block(x, None, kernel), x)
+    x, formula = target.round(x), METRICS["euclidean"].formula
+    matrix = run(lambda b, x: b.distance_block(x, None, formula), x)
     target.assert_close(matrix, cdist(x, x), rtol=1e-6, scale=0)
     assert np.array_equal(target.host(matrix), target.host(matrix).T)
 
@@ -200,11 +200,11 @@ def test_two_nearest_and_paired_scores(target, run, rng, n_columns, offsets):
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "manhattan", "jaccard"])
 def test_two_nearest_gives_ties_to_the_lowest_index(target, run, rng, metric):
-    x, (kernel, oracle) = rng.integers(2, size=(150, 5)).astype(float), kernel_and_oracle(metric, 5)
+    x, (formula, oracle) = rng.integers(2, size=(150, 5)).astype(float), formula_and_oracle(metric, 5)
 
     def nearest(backend, x):
         points = plain_points(backend, x, backend.arange(150))
-        return backend.two_nearest(points, backend.arange(150), points, kernel)
+        return backend.two_nearest(points, backend.arange(150), points, formula)
 
     target.assert_equal(run(nearest, x).index, (oracle(x, x) + np.diag(np.full(150, np.inf))).argmin(axis=1))
 

@@ -150,7 +150,7 @@ def test_slow_metrics_get_short_tasks(compiled, monkeypatch):
     counts = []
     monkeypatch.setattr(threads, "run_all", lambda _, items: counts.append(len(items)))
     for metric, p in (("manhattan", 2), ("minkowski", 3)):
-        kernel = find_metric(metric, p, 256).kernel
+        kernel = find_metric(metric, p, 256).formula
         distances.distances(np.zeros((3000, 256)), np.zeros((3000, 256)), kernel, 1.0, distances.FULL)
     assert counts[1] >= 4 * counts[0]
 

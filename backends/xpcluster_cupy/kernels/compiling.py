@@ -12,7 +12,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from xpcluster._primitives.formulas import Formula, Kernel
+from xpcluster._primitives.formulas import DistanceFormula, Formula
 from xpcluster_cupy.kernels import arithmetic
 
 
@@ -48,12 +48,12 @@ def on_tiles(formula: Formula, rough_quotients: bool = False) -> Any:
 
 
 @functools.cache
-def metric_constants(kernel: Kernel) -> dict[str, Any]:
+def metric_constants(formula: DistanceFormula) -> dict[str, Any]:
     """A metric, as the constant arguments of a kernel."""
     return {
-        "TERM": on_tiles(kernel.fold.term),
-        "LARGEST": kernel.fold.largest,
-        "GUIDE_TERM": None if kernel.guide is None else on_tiles(kernel.guide.term),
-        "GUIDE_LARGEST": kernel.guide is not None and kernel.guide.largest,
-        "FINISH": on_tiles(kernel.finish),
+        "TERM": on_tiles(formula.fold.term),
+        "LARGEST": formula.fold.largest,
+        "GUIDE_TERM": None if formula.guide is None else on_tiles(formula.guide.term),
+        "GUIDE_LARGEST": formula.guide is not None and formula.guide.largest,
+        "FINISH": on_tiles(formula.finish),
     }

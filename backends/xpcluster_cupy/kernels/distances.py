@@ -7,7 +7,7 @@ many right rows come from a transposed copy, so that neighbouring lanes read nei
 import triton
 import triton.language as tl
 
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.pairs import count_pairs
 from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import metric_constants
@@ -108,7 +108,7 @@ def _distances(
 
 
 def distances(
-    backend: Launcher, x: Array, y: Array, metric: Kernel, unit: Array | float, layout: str
+    backend: Launcher, x: Array, y: Array, metric: DistanceFormula, unit: Array | float, layout: str
 ) -> Array:
     """All distances from `x` to `y`. Unless the layout is `FULL`, `y` is `x` and one triangle is computed."""
     (n_x, n_columns), n_y, width = x.shape, y.shape[0], _TILE_ROW_BYTES // x.itemsize

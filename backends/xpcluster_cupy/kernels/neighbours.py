@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from xpcluster._primitives.formulas import Kernel, cluster_score
+from xpcluster._primitives.formulas import DistanceFormula, cluster_score
 from xpcluster._primitives.records import Nearest, Neighbours, Points
 from xpcluster_cupy.kernels.compiling import metric_constants, on_tiles
 from xpcluster_cupy.kernels.distances import tile_distances
@@ -125,7 +125,7 @@ def two_nearest(
     queries: Points,
     listed: RowList,
     candidates: Points,
-    metric: Kernel,
+    metric: DistanceFormula,
     found: Nearest | Neighbours,
 ) -> None:
     """Fill `found`: `Nearest` in the order of the list, or `Neighbours` at the listed rows."""

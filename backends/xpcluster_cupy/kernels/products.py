@@ -6,7 +6,7 @@ absorb the cancellation. Pairs too close even for that are measured from differe
 
 import triton.language as tl
 
-from xpcluster._primitives.formulas import SQUARES, Kernel
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula
 from xpcluster._primitives.pairs import count_pairs
 from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels.compiling import on_tiles
@@ -86,7 +86,7 @@ def _distances_by_product(
         store_tile(out, FINISH(squares, 0.0, 0.0, tl.load(unit)), rows, columns, n_x, n_y, LAYOUT)
 
 
-def suits(backend: Launcher, x: Array, y: Array, metric: Kernel) -> bool:
+def suits(backend: Launcher, x: Array, y: Array, metric: DistanceFormula) -> bool:
     large = min(x.shape[0], y.shape[0]) >= FEWEST_ROWS and x.shape[1] >= FEWEST_COLUMNS
     return (
         large
@@ -98,7 +98,7 @@ def suits(backend: Launcher, x: Array, y: Array, metric: Kernel) -> bool:
 
 
 def distances(
-    backend: Launcher, x: Array, y: Array, metric: Kernel, unit: Array | float, layout: str
+    backend: Launcher, x: Array, y: Array, metric: DistanceFormula, unit: Array | float, layout: str
 ) -> Array:
     """As `distances.distances`."""
     (n_x, n_columns), n_y = x.shape, y.shape[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpcluster._primitives.control import Count
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.medoids import Medoids, Swap
 from xpcluster._primitives.records import NearestMedoids, Standardizer
 from xpcluster._system.typing import Array
@@ -24,17 +24,21 @@ def _in_rows(x: Array) -> bool:
 class Passes(Launcher):
     """Each override hands its arrays to a kernel."""
 
-    def _distances(self, x: Array, y: Array, kernel: Kernel, unit: Array | float, layout: str) -> Array:
-        route = products.distances if products.suits(self, x, y, kernel) else distances.distances
-        return route(self, x, y, kernel, unit, layout)
+    def _distances(
+        self, x: Array, y: Array, formula: DistanceFormula, unit: Array | float, layout: str
+    ) -> Array:
+        route = products.distances if products.suits(self, x, y, formula) else distances.distances
+        return route(self, x, y, formula, unit, layout)
 
-    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+    def distance_block(
+        self, x: Array, y: Array | None, formula: DistanceFormula, unit: Array | float = 1.0
+    ) -> Array:
         if y is None:
-            return self._distances(x, x, kernel, unit, distances.MIRRORED)
-        return self._distances(x, y, kernel, unit, distances.FULL)
+            return self._distances(x, x, formula, unit, distances.MIRRORED)
+        return self._distances(x, y, formula, unit, distances.FULL)
 
-    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
-        return self._distances(x, x, kernel, unit, distances.CONDENSED)
+    def condensed_distances(self, x: Array, formula: DistanceFormula, unit: Array | float = 1.0) -> Array:
+        return self._distances(x, x, formula, unit, distances.CONDENSED)
 
     def largest_magnitude(self, x: Array) -> Array:
         return (

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.records import Frame, Nearest, Neighbours, Points, Shortlist
 from xpcluster._primitives.shortlists import Shortlists
 from xpcluster._system.typing import Array, DType
@@ -26,10 +26,12 @@ class Searches(Launcher):
     def paired_scores(self, queries: Points, rows: Array, candidates: Points, columns: Array) -> Array:
         return pairs.paired_scores(self, queries, rows, candidates, columns)
 
-    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+    def two_nearest(
+        self, queries: Points, rows: Array, candidates: Points, formula: DistanceFormula
+    ) -> Nearest:
         dtype = candidates.anchors.dtype
         found = Nearest(*(self.empty(rows.shape, kind) for kind in (self.index, dtype, dtype)))
-        neighbours.two_nearest(self, queries, listing.of_rows(self, rows), candidates, kernel, found)
+        neighbours.two_nearest(self, queries, listing.of_rows(self, rows), candidates, formula, found)
         return found
 
     def sketch_dtype(self, dtype: DType, n_operations: float) -> DType | None:
@@ -55,7 +57,12 @@ class Searches(Launcher):
         return near
 
     def search_points(
-        self, points: Points, frame: Frame | None, lists: Shortlists | None, near: Neighbours, kernel: Kernel
+        self,
+        points: Points,
+        frame: Frame | None,
+        lists: Shortlists | None,
+        near: Neighbours,
+        formula: DistanceFormula,
     ) -> Neighbours:
         doubtful = stale = listing.of_mask(self, near.stale)
         if frame is not None:
@@ -63,5 +70,5 @@ class Searches(Launcher):
             screening.screen(self, points, stale, points, Shortlist(lists.index, lists.beyond), frame)
             doubtful = listing.with_room(self, near.stale.shape[0])
             shortlists.search_lists(self, points, lists, near, doubtful)
-        neighbours.two_nearest(self, points, doubtful, points, kernel, near)
+        neighbours.two_nearest(self, points, doubtful, points, formula, near)
         return near

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import aligned, compiled, frozen
 from xpcluster_numpy.kernels.tiles import WIDE_ROWS, pack, tile_of, transpose, wide_lanes, wide_tile
@@ -18,7 +18,7 @@ _PANEL_BYTES = 2**18
 _PAGE_WORK = 64
 
 
-def column_work(distance: Kernel) -> int:
+def column_work(distance: DistanceFormula) -> int:
     """Operations for each column of a pair. A power is a library call for each lane."""
     return 200 if distance.p and distance.guide else 1
 
@@ -61,11 +61,13 @@ def _fill_columns(
 
 
 @functools.cache
-def _filler(distance: Kernel) -> Any:
+def _filler(distance: DistanceFormula) -> Any:
     return compiled(_fill_columns, distance.name, allocates=True, wide_tile=tile_of(distance))
 
 
-def distances(x: np.ndarray, y: np.ndarray, distance: Kernel, unit: float, layout: int) -> np.ndarray:
+def distances(
+    x: np.ndarray, y: np.ndarray, distance: DistanceFormula, unit: float, layout: int
+) -> np.ndarray:
     """Unless the layout is `FULL`, `y` is `x` and one triangle is computed."""
     x, y, fill = frozen(x), frozen(y), _filler(replace(distance, p=0.0))
     (n, d), m, lanes = x.shape, y.shape[0], wide_lanes(x.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.formulas import SQUARES, Kernel, cluster_score
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, cluster_score
 from xpcluster._primitives.records import Nearest, Points, Shortlist
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.boxes import LEAST_SPREAD, MOST_DAMPING, Boxes, draw, sort_by_leaf
@@ -214,7 +214,7 @@ def _scan(
 
 
 @functools.cache
-def _scanner(distance: Kernel, n_kept: int) -> Any:
+def _scanner(distance: DistanceFormula, n_kept: int) -> Any:
     variant = f"{distance.name}_{n_kept}"
     return compiled(_scan, variant, wide_tile=tile_of(distance), _keep_wide=_keeper(WIDE_BYTES, n_kept))
 
@@ -275,7 +275,7 @@ class _Queries:
         return Shortlist(index[: self.n_rows], self.floats[:, -1].reshape(-1)[: self.n_rows])
 
 
-def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance: Kernel) -> Nearest:
+def two_nearest(queries: Points, rows: np.ndarray, candidates: Points, distance: DistanceFormula) -> Nearest:
     return _scan_all(queries, rows, candidates, distance, 1).found()
 
 
@@ -284,7 +284,7 @@ def shortlist(queries: Points, rows: np.ndarray, candidates: Points, count: int)
 
 
 def _scan_all(
-    queries: Points, rows: np.ndarray, candidates: Points, distance: Kernel, n_kept: int
+    queries: Points, rows: np.ndarray, candidates: Points, distance: DistanceFormula, n_kept: int
 ) -> _Queries:
     dtype, n_columns = queries.anchors.dtype, queries.anchors.shape[1]
     lanes, scan, scanned = wide_lanes(dtype), _scanner(replace(distance, p=0.0), n_kept), _arrays(candidates)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpcluster._primitives.formulas import Fold, Kernel, as_length
+from xpcluster._primitives.formulas import DistanceFormula, Fold, as_length
 from xpcluster._primitives.records import Standardizer
 from xpcluster_numpy import threads
 from xpcluster_numpy.kernels.compiling import aligned, frozen, kernel
@@ -84,7 +84,10 @@ def standardize(x: np.ndarray, by: Standardizer) -> np.ndarray:
 
 
 _product_tile = tile_of(
-    Kernel("product", Fold(lambda xp, a, b, guide, p: a * b), as_length), NARROW_ROWS, NARROW_BYTES, True
+    DistanceFormula("product", Fold(lambda xp, a, b, guide, p: a * b), as_length),
+    NARROW_ROWS,
+    NARROW_BYTES,
+    True,
 )
 
 

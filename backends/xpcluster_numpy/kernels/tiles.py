@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, Fold
 from xpcluster._system.typing import DType
 from xpcluster_numpy.kernels.compiling import kernel
 from xpcluster_numpy.kernels.simd import N_REGISTERS, REGISTER_BYTES, Emitter, Lanes, Memory, simd
@@ -31,7 +31,7 @@ def wide_lanes(dtype: DType) -> int:
 
 @functools.cache
 def tile_of(
-    distance: Kernel,
+    distance: DistanceFormula,
     n_rows: int = WIDE_ROWS,
     n_bytes: int = WIDE_BYTES,
     fetch_next: bool = False,

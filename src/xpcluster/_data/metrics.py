@@ -11,7 +11,7 @@ from xpcluster._data.parts.opening import require_rows
 from xpcluster._data.units import spanned, unit_for
 from xpcluster._primitives import Backend, formulas, staged
 from xpcluster._primitives.control import Rows
-from xpcluster._primitives.formulas import SQUARES, Fold, Kernel
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, Fold
 from xpcluster._runtime.arguments import check_real, choose
 from xpcluster._runtime.guards import refuse
 from xpcluster._system.typing import Array
@@ -19,14 +19,14 @@ from xpcluster._system.typing import Array
 
 @dataclass(frozen=True)
 class Metric:
-    """A kernel, applied to rows that `transform` has prepared.
+    """A formula, applied to rows that `transform` has prepared.
 
     Multiplying the data by c multiplies distances by ``c ** degree``. `transform` returns the rows and
     a mask of those that have no distance, for the reason `undefined`.
     """
 
     name: str
-    kernel: Kernel
+    formula: DistanceFormula
     degree: int
     transform: Callable[[Backend, Array], tuple[Array, Array | None]] | None = None
     undefined: str = ""
@@ -34,10 +34,10 @@ class Metric:
     @property
     def from_squares(self) -> bool:
         """Whether it is a rising function of the squared Euclidean distance of the prepared rows."""
-        return self.kernel.fold == SQUARES.fold
+        return self.formula.fold == SQUARES.fold
 
     def transformed(self, backend: Backend, x: Array) -> Array:
-        """Rows for the kernel, with their gradients. Nothing is checked."""
+        """Rows for the formula, with their gradients. Nothing is checked."""
         return x if self.transform is None else self.transform(backend, x)[0]
 
     def in_input_units(self, distances: Array, unit: Array) -> Array:
@@ -48,7 +48,7 @@ class Metric:
 
 
 class Prepared(NamedTuple):
-    """Rows ready for a metric's kernel, and what one unit of them is worth."""
+    """Rows ready for a metric's formula, and what one unit of them is worth."""
 
     x: Array
     y: Array | None
@@ -80,24 +80,26 @@ def _present(backend: Backend, x: Array) -> tuple[Array, None]:
 
 _SUM_OF_GAPS = Fold(formulas.absolute_gap)
 _LARGEST_GAP = Fold(formulas.absolute_gap, largest=True)
-_COSINE = Kernel("cosine", SQUARES.fold, formulas.as_cosine)
-_MANHATTAN = Metric("manhattan", Kernel("manhattan", _SUM_OF_GAPS, formulas.as_length), 1)
-_MINKOWSKI = Kernel("minkowski", Fold(formulas.power_of_gap), formulas.as_pth_root, _LARGEST_GAP)
-_JACCARD = Kernel("jaccard", _SUM_OF_GAPS, formulas.as_share_of_guide, Fold(formulas.either))
+_COSINE = DistanceFormula("cosine", SQUARES.fold, formulas.as_cosine)
+_MANHATTAN = Metric("manhattan", DistanceFormula("manhattan", _SUM_OF_GAPS, formulas.as_length), 1)
+_MINKOWSKI = DistanceFormula("minkowski", Fold(formulas.power_of_gap), formulas.as_pth_root, _LARGEST_GAP)
+_JACCARD = DistanceFormula("jaccard", _SUM_OF_GAPS, formulas.as_share_of_guide, Fold(formulas.either))
 
 METRICS = {
-    "euclidean": Metric("euclidean", Kernel("euclidean", SQUARES.fold, formulas.as_root), 1),
+    "euclidean": Metric("euclidean", DistanceFormula("euclidean", SQUARES.fold, formulas.as_root), 1),
     "sqeuclidean": Metric("sqeuclidean", SQUARES, 2),
     "cosine": Metric("cosine", _COSINE, 0, unit_length, "is all zeros"),
     "correlation": Metric("correlation", _COSINE, 0, _centered_unit_length, "is constant"),
     "manhattan": _MANHATTAN,
     "cityblock": _MANHATTAN,
-    "chebyshev": Metric("chebyshev", Kernel("chebyshev", _LARGEST_GAP, formulas.as_length), 1),
+    "chebyshev": Metric("chebyshev", DistanceFormula("chebyshev", _LARGEST_GAP, formulas.as_length), 1),
     "minkowski": Metric("minkowski", _MINKOWSKI, 1),
     "canberra": Metric(
-        "canberra", Kernel("canberra", Fold(formulas.relative_gap), formulas.as_length), 0, _halved
+        "canberra", DistanceFormula("canberra", Fold(formulas.relative_gap), formulas.as_length), 0, _halved
     ),
-    "hamming": Metric("hamming", Kernel("hamming", Fold(formulas.mismatch), formulas.as_share_of_p), 0),
+    "hamming": Metric(
+        "hamming", DistanceFormula("hamming", Fold(formulas.mismatch), formulas.as_share_of_p), 0
+    ),
     "jaccard": Metric("jaccard", _JACCARD, 0, _present),
 }
 EUCLIDEAN = METRICS["euclidean"]
@@ -117,10 +119,12 @@ def find_metric(name: str, p: float, n_columns: int) -> Metric:
             raise ValueError("p must be above 0. To count differing columns, use metric='hamming'.")
         if p in _MINKOWSKI_NAMES:
             return METRICS[_MINKOWSKI_NAMES[p]]
-        return replace(metric, kernel=replace(metric.kernel, p=p))
+        return replace(metric, formula=replace(metric.formula, p=p))
     if p != 2:
         raise ValueError(f"p={p:g} has no effect on metric={name!r}. Use metric='minkowski', or leave p out.")
-    return replace(metric, kernel=replace(metric.kernel, p=float(n_columns))) if name == "hamming" else metric
+    return (
+        replace(metric, formula=replace(metric.formula, p=float(n_columns))) if name == "hamming" else metric
+    )
 
 
 @per_row
@@ -169,7 +173,7 @@ def transform_rows(backend: Backend, name: str, x: Array, metric: Metric) -> Arr
 
 
 def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prepared:
-    """Check the values of `x` and `y`, and make them ready for the metric's kernel."""
+    """Check the values of `x` and `y`, and make them ready for the metric's formula."""
     for rows in (x,) if y is None else (x, y):
         require_rows(backend, "A working copy", rows, copies=1)
     xp, magnitude = backend.xp, check_finite(backend, "x", x).magnitude
@@ -180,11 +184,11 @@ def prepare(backend: Backend, x: Array, y: Array | None, metric: Metric) -> Prep
     if metric.degree == 0:
         return Prepared(x, y, backend.full((), 1, x.dtype))
     spanned(backend, "x", x, magnitude)
-    if 0 < metric.kernel.p < 1:  # Such a distance can be far above the sum of its gaps.
-        growth, largest = (1 / metric.kernel.p - 1) * math.log2(x.shape[1]), float(xp.finfo(x.dtype).max)
+    if 0 < metric.formula.p < 1:  # Such a distance can be far above the sum of its gaps.
+        growth, largest = (1 / metric.formula.p - 1) * math.log2(x.shape[1]), float(xp.finfo(x.dtype).max)
         if growth > math.log2(largest) / 2:
             raise ValueError(
-                f"p={metric.kernel.p:g} is too small for {x.shape[1]} columns of this float type. Raise p."
+                f"p={metric.formula.p:g} is too small for {x.shape[1]} columns of this float type. Raise p."
             )
         magnitude = xp.minimum(magnitude * 2.0**growth, largest)
     unit = unit_for(backend, magnitude)

@@ -37,7 +37,7 @@ class DenseRows(Observations):
 
     @property
     def p(self) -> float:
-        return self.metric.kernel.p if self.metric.name == "minkowski" else 2.0
+        return self.metric.formula.p if self.metric.name == "minkowski" else 2.0
 
     @property
     def work(self) -> int:
@@ -45,7 +45,7 @@ class DenseRows(Observations):
 
     @property
     def is_cheap_to_compute(self) -> bool:
-        return self.values.shape[1] <= _MOST_CHEAP_COLUMNS and self.metric.kernel.guide is None
+        return self.values.shape[1] <= _MOST_CHEAP_COLUMNS and self.metric.formula.guide is None
 
     @property
     def coordinates(self) -> Coordinates:
@@ -72,25 +72,25 @@ class DenseRows(Observations):
 
         def block(part: Rows) -> tuple[Array]:
             a, b = (xp.take(self.values, rows[part], axis=0) for rows in ends)
-            return (backend.reduce_gaps(a, b, self.metric.kernel),)
+            return (backend.reduce_gaps(a, b, self.metric.formula),)
 
         (distances,) = backend.map_rows(block, math.prod(shaped[0].shape), 5 * self.values.shape[1])
         return xp.reshape(distances, shaped[0].shape)
 
     def among(self, backend: Backend, first: Array, second: Array) -> Array:
         a, b = (backend.xp.take(self.values, rows, axis=0) for rows in (first, second))
-        return backend.distance_block(a, b, self.metric.kernel)
+        return backend.distance_block(a, b, self.metric.formula)
 
     def to_rows(self, backend: Backend, chosen: Array) -> Array:
         return backend.distance_block(
-            self.values, backend.xp.take(self.values, chosen, axis=0), self.metric.kernel
+            self.values, backend.xp.take(self.values, chosen, axis=0), self.metric.formula
         )
 
     def condensed(self, backend: Backend) -> Array:
-        return backend.condensed_distances(self.values, self.metric.kernel)
+        return backend.condensed_distances(self.values, self.metric.formula)
 
     def matrix(self, backend: Backend) -> Array:
-        return backend.distance_block(self.values, None, self.metric.kernel)
+        return backend.distance_block(self.values, None, self.metric.formula)
 
     def working_matrix(
         self, backend: Backend, unit: Array, *, near_one: bool = False, squared: bool = False
@@ -101,7 +101,7 @@ class DenseRows(Observations):
         worth = self.in_input_units(backend.full((), 1, self.dtype), unit / factor)
         if squared and self.metric == EUCLIDEAN:
             return backend.distance_block(self.values, None, SQUARES, factor), worth
-        distances = backend.distance_block(self.values, None, self.metric.kernel, factor)
+        distances = backend.distance_block(self.values, None, self.metric.formula, factor)
         if squared:
             distances *= distances
         return distances, worth
@@ -143,7 +143,7 @@ def _sums_against(
     memory = backend.segment_memory(groups, n_groups)
 
     def block(part: Rows) -> tuple[Array]:
-        distances = backend.distance_block(rows, own[0][part, ...], metric.kernel)
+        distances = backend.distance_block(rows, own[0][part, ...], metric.formula)
         return (backend.segment_sum(distances, groups, n_groups, memory).mT,)
 
     return backend.map_rows(block, own[0].shape[0], rows.shape[0] + n_groups, 64)[0].mT

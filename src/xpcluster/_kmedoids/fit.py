@@ -287,6 +287,6 @@ def _report(
 @staged
 def _nearest(backend: Backend, centers: Array, y: Array, *, metric: Metric) -> Array:
     def block(rows: Rows) -> tuple[Array]:
-        return (backend.xp.argmin(backend.distance_block(y[rows, ...], centers, metric.kernel), axis=1),)
+        return (backend.xp.argmin(backend.distance_block(y[rows, ...], centers, metric.formula), axis=1),)
 
     return backend.map_rows(block, y.shape[0], centers.shape[0] + y.shape[1])[0]

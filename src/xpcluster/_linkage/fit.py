@@ -130,12 +130,12 @@ def _rows_suffice(backend: Backend, coordinates: Coordinates, method: Method) ->
 def _tree_from_rows(
     backend: Backend, x: Array, unit: Array, *, method: Method, metric: Metric
 ) -> tuple[Array, ...]:
-    kernel = SQUARES if metric.from_squares else metric.kernel
-    store = MeansStore.of_rows(backend, x, kernel, mergeable=method.formula is not None)
+    formula = SQUARES if metric.from_squares else metric.formula
+    store = MeansStore.of_rows(backend, x, formula, mergeable=method.formula is not None)
     if not method.in_rounds:  # Its merges can bring clusters nearer, so no list would stay true.
         store = store._replace(lists=None)
     if method.formula is None:
-        edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), kernel)
+        edges = spanning_tree(backend, store, backend.full(x.shape[0], 0, x.dtype), formula)
     else:
         first_equal, counts = equal_rows(backend, x)
         edges = merge_all(backend, store.weighted(backend, counts, method.means), counts, method, first_equal)
@@ -168,7 +168,7 @@ def _tree_from_matrix(
 
 
 def _from_squares(backend: Backend, squares: Array, metric: Metric) -> Array:
-    """The kernel's own finish will not do: it caps cosine distances at 2, which Ward's heights pass."""
+    """The formula's own finish will not do: it caps cosine distances at 2, which Ward's heights pass."""
     return squares if metric.degree == 2 else backend.xp.sqrt(squares) if metric.degree else squares / 2
 
 

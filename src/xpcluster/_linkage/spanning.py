@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xpcluster._linkage.stores import Edges, Store
 from xpcluster._primitives import Backend
-from xpcluster._primitives.formulas import Kernel
+from xpcluster._primitives.formulas import DistanceFormula
 from xpcluster._primitives.records import Neighbours
 from xpcluster._runtime.progress import report
 from xpcluster._system.typing import Array
@@ -21,7 +21,7 @@ class _State(NamedTuple):
     n_rounds: Array
 
 
-def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: Kernel) -> Edges:
+def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, formula: DistanceFormula) -> Edges:
     """The edges of a minimum spanning tree. `lower_bounds` holds a zero for each row."""
     xp, n_rows = backend.xp, lower_bounds.shape[0]
     rows = backend.arange(n_rows)
@@ -43,7 +43,7 @@ def spanning_tree(backend: Backend, store: Store, lower_bounds: Array, kernel: K
         if store.keeps_lists:
             near = store.recall(backend, component, near)
             near = worth_a_search(near.index, near.distance)
-        neighbour, distance, _ = store.search(backend, component, near, kernel)
+        neighbour, distance, _ = store.search(backend, component, near, formula)
         best = backend.lowest_in_group(outgoing(neighbour, distance), component)
         # Tied edges can close a cycle of any length. Its lowest member is the one that drops its edge.
         joined = backend.cycle_roots(xp.where(component == rows, component[neighbour[best]], component))

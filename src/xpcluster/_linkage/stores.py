@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, Self
 
 from xpcluster._primitives import Backend, search
 from xpcluster._primitives.control import Count
-from xpcluster._primitives.formulas import SQUARES, Kernel, Means, Rule
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, Means, Rule
 from xpcluster._primitives.merging import MatrixOrMeans
 from xpcluster._primitives.points import plain_points, select
 from xpcluster._primitives.records import Frame, Ledger, Neighbours, Points
@@ -29,7 +29,7 @@ class Store(Protocol):
         """Whether `recall` can answer anything."""
 
     def search(
-        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+        self, backend: Backend, groups: Array, near: Neighbours, formula: DistanceFormula = SQUARES
     ) -> Neighbours:
         """Give each stale row the nearest live slot of another group."""
 
@@ -59,7 +59,7 @@ class MatrixStore(NamedTuple):
         return near
 
     def search(
-        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+        self, backend: Backend, groups: Array, near: Neighbours, formula: DistanceFormula = SQUARES
     ) -> Neighbours:
         return backend.search_matrix(self.clusters, groups, near)
 
@@ -82,11 +82,11 @@ class MeansStore(NamedTuple):
     lists: Shortlists | None
 
     @classmethod
-    def of_rows(cls, backend: Backend, x: Array, kernel: Kernel, mergeable: bool) -> Self:
+    def of_rows(cls, backend: Backend, x: Array, formula: DistanceFormula, mergeable: bool) -> Self:
         points, frame = plain_points(backend, backend.contiguous(x), backend.arange(x.shape[0])), None
-        if kernel == SQUARES:
+        if formula == SQUARES:
             points = points._replace(ranks=backend.spatial_ranks(points.anchors))
-        if kernel == SQUARES and points.ranks is None:
+        if formula == SQUARES and points.ranks is None:
             points, frame = search.sketched(backend, points, x.shape[0])
         offsets = backend.full(x.shape, 0, x.dtype) if mergeable else None
         points = points._replace(offsets=offsets)
@@ -109,10 +109,10 @@ class MeansStore(NamedTuple):
         return backend.search_lists(self.clusters._replace(groups=groups), self.lists, near)
 
     def search(
-        self, backend: Backend, groups: Array, near: Neighbours, kernel: Kernel = SQUARES
+        self, backend: Backend, groups: Array, near: Neighbours, formula: DistanceFormula = SQUARES
     ) -> Neighbours:
         points = self.clusters._replace(groups=groups)
-        return backend.search_points(points, self.frame, self.lists, near, kernel)
+        return backend.search_points(points, self.frame, self.lists, near, formula)
 
     def merge_round(self, backend: Backend, ledger: Ledger, time: Count, rule: Rule) -> tuple[Self, Round]:
         points, outcome = backend.means_round(self.clusters, self.frame, self.lists, ledger, time, rule)

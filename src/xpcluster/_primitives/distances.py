@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from xpcluster._primitives import pairs
 from xpcluster._primitives.control import Rows
-from xpcluster._primitives.formulas import SQUARES, Fold, Kernel, cluster_score
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, Fold, cluster_score
 from xpcluster._primitives.points import SKETCH_REACH, select
 from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
 from xpcluster._primitives.reductions import Reductions
@@ -22,42 +22,46 @@ class Distances(Reductions):
     lists_above: ClassVar[int] = 2**19
     """The size of input, in numbers, from which keeping them through merges pays."""
 
-    def reduce_gaps(self, a: Array, b: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+    def reduce_gaps(self, a: Array, b: Array, formula: DistanceFormula, unit: Array | float = 1.0) -> Array:
         """Distances along the last axis of two arrays that broadcast."""
         xp = self.xp
 
         def fold(how: Fold, guide: Array | None) -> Array:
-            terms = how.term(xp, a, b, guide, kernel.p)
+            terms = how.term(xp, a, b, guide, formula.p)
             return xp.max(terms, axis=-1) if how.largest else xp.sum(terms, axis=-1)
 
-        guide = None if kernel.guide is None else fold(kernel.guide, None)
-        total = fold(kernel.fold, None if guide is None else guide[..., None])
-        return kernel.finish(xp, total, guide, kernel.p, unit)
+        guide = None if formula.guide is None else fold(formula.guide, None)
+        total = fold(formula.fold, None if guide is None else guide[..., None])
+        return formula.finish(xp, total, guide, formula.p, unit)
 
-    def distance_block(self, x: Array, y: Array | None, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+    def distance_block(
+        self, x: Array, y: Array | None, formula: DistanceFormula, unit: Array | float = 1.0
+    ) -> Array:
         """Distances from differences, (n, d) and (m, d) -> (n, m).
 
         Equal rows are at exactly 0. With `y` None the result is for `x` alone, and exactly symmetric.
         """
         if y is not None and y.shape[0] > 16 * x.shape[0]:  # Blocks of the longer side stay in cache.
-            return Distances.distance_block(self, y, x, kernel, unit).mT
+            return Distances.distance_block(self, y, x, formula, unit).mT
         others = x if y is None else y
 
         def block(rows: Rows) -> tuple[Array]:
-            return (self.reduce_gaps(x[rows, ...][:, None, :], others[None, :, :], kernel, unit),)
+            return (self.reduce_gaps(x[rows, ...][:, None, :], others[None, :, :], formula, unit),)
 
         distances = self.map_rows(block, x.shape[0], self.difference_footprint(others), 16)[0]
         # A library's pow may round one value differently at another place in an array.
         return (
-            self.xp.maximum(distances, distances.mT) if y is None and kernel.p and kernel.guide else distances
+            self.xp.maximum(distances, distances.mT)
+            if y is None and formula.p and formula.guide
+            else distances
         )
 
-    def condensed_distances(self, x: Array, kernel: Kernel, unit: Array | float = 1.0) -> Array:
+    def condensed_distances(self, x: Array, formula: DistanceFormula, unit: Array | float = 1.0) -> Array:
         """The upper triangle of `distance_block`, row by row, without the square."""
         xp = self.xp
 
         def between(first: Array, second: Array) -> Array:
-            return self.reduce_gaps(xp.take(x, first, axis=0), xp.take(x, second, axis=0), kernel, unit)
+            return self.reduce_gaps(xp.take(x, first, axis=0), xp.take(x, second, axis=0), formula, unit)
 
         return pairs.map_pairs(self, between, x.shape[0], 5 * x.shape[1])
 
@@ -73,15 +77,17 @@ class Distances(Reductions):
 
         return self.map_rows(block, rows.shape[0], 8 * queries.anchors.shape[1])[0]
 
-    def two_nearest(self, queries: Points, rows: Array, candidates: Points, kernel: Kernel) -> Nearest:
+    def two_nearest(
+        self, queries: Points, rows: Array, candidates: Points, formula: DistanceFormula
+    ) -> Nearest:
         """The two lowest scores of each of the queries `rows`, from differences.
 
-        Ties go to the lowest index. Barred candidates score inf. Offsets need the kernel `SQUARES`.
+        Ties go to the lowest index. Barred candidates score inf. Offsets need the formula `SQUARES`.
         """
 
         def block(part: Rows) -> Nearest:
             return self.two_smallest(
-                self._scores(select(self, queries, rows[part], True), candidates, kernel)
+                self._scores(select(self, queries, rows[part], True), candidates, formula)
             )
 
         return Nearest(*self.map_rows(block, rows.shape[0], self.difference_footprint(candidates.anchors)))
@@ -146,11 +152,11 @@ class Distances(Reductions):
 
         return Shortlist(*self.map_rows(block, rows.shape[0], 4 * sum(columns.shape)))
 
-    def _scores(self, first: Points, second: Points, kernel: Kernel) -> Array:
+    def _scores(self, first: Points, second: Points, formula: DistanceFormula) -> Array:
         a, b = first.anchors, second.anchors
         if first.offsets is not None:
             a, b = a - b, second.offsets - first.offsets
-        return self._finish_scores(self.reduce_gaps(a, b, kernel), first, second)
+        return self._finish_scores(self.reduce_gaps(a, b, formula), first, second)
 
     def _finish_scores(self, distances: Array, first: Points, second: Points) -> Array:
         scores = cluster_score(

@@ -22,7 +22,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class DistanceFormula:
     """A distance: ``finish(xp, total, guide, p, unit)``, with `total` and `guide` from two folds.
 
     The `guide` fold, if any, runs first. `unit` is what one unit of the rows is worth in the result.
@@ -109,7 +109,7 @@ def as_share_of_guide(xp: Namespace, total: Array, guide: Array, p: Array, unit:
     return total / xp.where(guide > 0.0, guide, 1.0)
 
 
-SQUARES = Kernel("squares", Fold(squared_gap), as_square)
+SQUARES = DistanceFormula("squares", Fold(squared_gap), as_square)
 
 
 def cluster_score(xp: Namespace, distance: Array, spreads: Array, dampings: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xpcluster._primitives import search
 from xpcluster._primitives.control import Count, State
-from xpcluster._primitives.formulas import Kernel, Rule
+from xpcluster._primitives.formulas import DistanceFormula, Rule
 from xpcluster._primitives.merging import Merging
 from xpcluster._primitives.points import select
 from xpcluster._primitives.records import Frame, Ledger, Neighbours, Pairs, Points
@@ -58,13 +58,18 @@ class Rounds(Merging):
         return self.for_rows(near.stale & lists.known, block, near, 8 * self.shortlist_length)
 
     def search_points(
-        self, points: Points, frame: Frame | None, lists: Shortlists | None, near: Neighbours, kernel: Kernel
+        self,
+        points: Points,
+        frame: Frame | None,
+        lists: Shortlists | None,
+        near: Neighbours,
+        formula: DistanceFormula,
     ) -> Neighbours:
         """Give each stale row its `search.nearest` among all points, and a new list if there are `lists`."""
 
         def block(rows: Array, near: Neighbours) -> Neighbours:
             if lists is None or frame is None:
-                found = search.nearest(self, points, rows, points, frame, kernel)
+                found = search.nearest(self, points, rows, points, frame, formula)
             else:
                 listed = search.shortlist(self, points, rows, points, frame, self.shortlist_length)
                 lists.record(self, rows, listed)

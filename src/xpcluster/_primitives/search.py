@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from xpcluster._primitives.distances import Distances
-from xpcluster._primitives.formulas import SQUARES, Kernel, bound_in_row_units, lowered_spread
+from xpcluster._primitives.formulas import SQUARES, DistanceFormula, bound_in_row_units, lowered_spread
 from xpcluster._primitives.points import SKETCH_REACH
 from xpcluster._primitives.records import Frame, Nearest, Points, Shortlist
 from xpcluster._system.typing import Array, DType
@@ -53,11 +53,11 @@ def nearest(
     rows: Array,
     candidates: Points,
     frame: Frame | None,
-    kernel: Kernel = SQUARES,
+    formula: DistanceFormula = SQUARES,
 ) -> Nearest:
     """The index and score of `Backend.two_nearest`, with a lower bound for its runner-up."""
     if frame is None:
-        return backend.two_nearest(queries, rows, candidates, kernel)
+        return backend.two_nearest(queries, rows, candidates, formula)
     listed = shortlist(backend, queries, rows, candidates, frame, backend.close_calls)
     return settle(backend, queries, rows, candidates, listed)
 
