@@ -15,7 +15,7 @@ from xpcluster._data.names import Names
 from xpcluster._data.observations import Observations
 from xpcluster._data.opening import observations_of
 from xpcluster._data.parts import take_rows
-from xpcluster._data.parts.opening import open_rows, require_rows
+from xpcluster._data.parts.opening import open_rows
 from xpcluster._gap import GapResult, gap_statistic
 from xpcluster._linkage.methods import DEFAULT_BETA
 from xpcluster._mds import fit_mds, landmark_points
@@ -191,7 +191,7 @@ def cluster(
             n_clusters = check_count("n_clusters", n_clusters, 1, n_rows, "the number of rows")
         elif data.coordinates is None:
             raise ValueError("Choosing k needs rows. With metric='precomputed', pass n_clusters.")
-        require_rows(backend, "An analysis", x, copies=2, row_size=16)  # For the silhouette and the map.
+        data.require_copies(backend, "An analysis", copies=2, row_size=16)  # For the silhouette and the map.
         # A tree comes first, so that one too large for memory is refused at once.
         tree = recipe.fit(x, 1) if recipe.one_tree else None
         if n_clusters is None:
@@ -220,7 +220,7 @@ def _scaled(backend: Backend, data: Observations) -> Observations:
         raise ValueError(f"scale=True applies to rows, not to metric={data.metric_name!r}. Leave it out.")
     x = data.coordinates.rows
     backend = backend.for_work(4 * math.prod(x.shape))
-    require_rows(backend, "A scaled copy", x, copies=1)
+    data.require_copies(backend, "A scaled copy", copies=1)
     check_centerable(backend, x)
     return dataclasses.replace(data, values=z_scores(backend, x))
 

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 import xpcluster as xc
 from xpcluster._data.observations import Observations
 from xpcluster._data.opening import observations_of
+from xpcluster._data.units import unit_for
 from xpcluster._diana import build_divisive_tree
 from xpcluster._kmedoids.fit import fit_kmedoids
 from xpcluster._linkage import METHODS
@@ -70,15 +71,18 @@ class Angles(Observations):
         return "arc"
 
     def prepared(self, backend):
-        return replace(self, values=backend.constant(self.values)), backend.full((), 1, self.dtype)
+        return replace(self, values=backend.constant(self.values)), unit_for(
+            backend, backend.xp.max(self.values)
+        )
 
     def between(self, backend, first, second):
         gaps = backend.xp.abs(self.values[first] - self.values[second])
         return backend.xp.minimum(gaps, 2 * np.pi - gaps)
 
 
-def test_a_new_kind_of_input_is_one_class(rng):
-    angles = rng.uniform(0, 2 * np.pi, 40)
+@pytest.mark.parametrize("spread", [2 * np.pi, 1e-100])
+def test_a_new_kind_of_input_is_one_class(rng, spread):
+    angles = rng.uniform(0, spread, 40)
     arcs = np.abs(np.angle(np.exp(1j * (angles[:, None] - angles))))
     given, data = {"metric": "precomputed"}, Angles(angles)
     with running_on(angles) as backend:
@@ -86,8 +90,8 @@ def test_a_new_kind_of_input_is_one_class(rng):
             tree = build_tree(backend, data, METHODS[method])
             np.testing.assert_allclose(tree.to_scipy(), hierarchy.linkage(squareform(arcs), method))
         divided, medoids = build_divisive_tree(backend, data), fit_kmedoids(backend, data, 3, seed=0)
-        points = fit_mds(backend, data, 2).points
+        points = fit_mds(backend, data, 1).points
     assert tree.metric == "arc"
     np.testing.assert_allclose(divided.heights, xc.diana(arcs, **given).heights)
     np.testing.assert_allclose(medoids.cost, arcs[medoids.medoids].min(axis=0).sum())
-    np.testing.assert_allclose(points, xc.mds(arcs, **given).points, atol=1e-9)
+    np.testing.assert_allclose(points, xc.mds(arcs, 1, **given).points, atol=1e-9 * spread)

@@ -131,7 +131,7 @@ def test_no_job_meets_a_near_tie(job):
     assert JobCheck(backend, job).first_fault() is None
 
 
-def test_an_unusable_backend_is_reported_and_does_not_fail(monkeypatch):
+def test_an_unusable_backend_fails_only_if_it_was_asked_for(monkeypatch):
     def missing(library):
         raise ImportError("it is not installed")
 
@@ -139,6 +139,8 @@ def test_an_unusable_backend_is_reported_and_does_not_fail(monkeypatch):
     check = xc.check_backends()
     assert check.passed
     assert str(check).count("not usable: it is not installed") == len(dispatch.PLUGINS)
+    with pytest.raises(ValueError, match="Cannot check cupy, as it is not usable: it is not installed"):
+        xc.check_backends("cupy")
 
 
 def test_an_unknown_backend_is_refused():

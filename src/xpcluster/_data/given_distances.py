@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from xpcluster._data.arrays import check_finite
 from xpcluster._data.observations import Observations
-from xpcluster._data.units import unit_for
+from xpcluster._data.units import spanned, unit_for
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Count, Rows
 from xpcluster._primitives.records import array_record
@@ -33,6 +33,9 @@ class GivenDistances(Observations):
             backend, backend.xp.any(flaws), lambda: next(rule for i, rule in enumerate(_RULES) if flaws[i])
         )
         return replace(self, values=x), unit_for(backend, magnitude)
+
+    def check_squarable(self, backend: Backend) -> None:
+        spanned(backend, "x", self.values, backend.largest_magnitude(self.values))
 
     def between(self, backend: Backend, first: Array, second: Array) -> Array:
         return pairs.entries(backend, self.values, first, second, self.n_rows)

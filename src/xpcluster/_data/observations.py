@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 from xpcluster._data.metrics import Metric
-from xpcluster._data.units import spanned, working_magnitude
+from xpcluster._data.units import working_magnitude
 from xpcluster._primitives import Backend, pairs, staged
 from xpcluster._primitives.control import Count, Rows
 from xpcluster._system.refusals import in_float32
@@ -30,8 +30,9 @@ class Coordinates(NamedTuple):
 class Observations(ABC):
     """n things, and the distance between any two. A subclass is one kind of input.
 
-    It needs only the abstract members; it overrides the others to go faster. Declare it with `array_record`,
-    so that staged functions can take it. Distances are read from a `prepared` or `differentiable` copy.
+    It needs the abstract members, and `n_values` if it is sparse; it overrides the others to go faster.
+    Declare it with `array_record`, so that staged functions can take it. `values` needs a `shape` and a
+    float `dtype`. Distances are read from a `prepared` or `differentiable` copy.
     """
 
     values: Array
@@ -50,7 +51,11 @@ class Observations(ABC):
 
     @abstractmethod
     def prepared(self, backend: Backend) -> tuple[Self, Array]:
-        """Refuse bad values. Returns a copy with no gradient that is safe to compute on, and its unit."""
+        """Refuse bad values. Returns a copy with no gradient, and the `unit_for` its largest distances.
+
+        Its distances stay in the input's units. A kind that rescales its values, as `DenseRows` does, must
+        override `in_input_units` and `working_matrix` as well.
+        """
 
     @abstractmethod
     def between(self, backend: Backend, first: Array, second: Array) -> Array:
@@ -59,6 +64,11 @@ class Observations(ABC):
     @property
     def dtype(self) -> DType:
         return self.values.dtype
+
+    @property
+    def n_values(self) -> int:
+        """How many numbers the input holds."""
+        return math.prod(self.values.shape)
 
     @property
     def p(self) -> float:
@@ -92,16 +102,22 @@ class Observations(ABC):
         """Undo what `prepared` did to the distances."""
         return distances
 
-    def check_squarable(self, backend: Backend) -> None:
+    def check_squarable(self, backend: Backend) -> None:  # noqa: B027  Most kinds need no check.
         """Refuse prepared distances whose squares span more than the float type can."""
-        spanned(backend, "x", self.values, backend.largest_magnitude(self.values))
+
+    def require_copies(self, backend: Backend, job: str, copies: float, row_size: float = 0) -> None:
+        """Raise MemoryError unless these `copies` of the input fit, and `row_size` more numbers a row."""
+        itemsize = backend.itemsize(self.dtype)
+        n_bytes = (copies * self.n_values + row_size * self.n_rows) * itemsize
+        ways_out = in_float32(n_bytes, self.n_values * itemsize, itemsize)
+        backend.require(n_bytes, f"{job} of {self.n_rows:,} rows", ways_out)
 
     def require_matrix(
         self, backend: Backend, job: str, ways_out: dict[str, float], copies: float = 1
     ) -> None:
         """Raise MemoryError unless this many `copies` of the square matrix fit."""
         itemsize = backend.itemsize(self.dtype)
-        own_bytes = math.prod(self.values.shape) * itemsize
+        own_bytes = self.n_values * itemsize
         n_bytes = copies * self.n_rows**2 * itemsize + (0 if self.is_stored else own_bytes)
         job = f"{job} of {self.n_rows:,} rows, with its distance matrix,"
         backend.require(n_bytes, job, ways_out | in_float32(n_bytes, own_bytes, itemsize))

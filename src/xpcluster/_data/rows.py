@@ -10,6 +10,7 @@ import numpy as np
 from xpcluster._data.metrics import EUCLIDEAN, Metric, prepare
 from xpcluster._data.observations import Coordinates, FromGroupSums, Observations
 from xpcluster._data.parts import aligned, over_rows, take_rows
+from xpcluster._data.parts.opening import require_rows
 from xpcluster._data.parts.plan import as_tuple
 from xpcluster._data.units import spanned, working_magnitude
 from xpcluster._primitives import Backend
@@ -64,6 +65,9 @@ class DenseRows(Observations):
     def check_squarable(self, backend: Backend) -> None:
         if self.metric.degree == 2:  # Any other distance is safe to square in working units.
             spanned(backend, "x", self.values, backend.largest_magnitude(self.values), power=4)
+
+    def require_copies(self, backend: Backend, job: str, copies: float, row_size: float = 0) -> None:
+        require_rows(backend, job, self.values, copies, row_size)
 
     def between(self, backend: Backend, first: Array, second: Array) -> Array:
         xp = backend.xp

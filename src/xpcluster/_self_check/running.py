@@ -41,6 +41,8 @@ def check_backends(backend: str | None = None) -> BackendCheck:
     outcomes = {}
     for library in PLUGINS if backend is None else [backend]:
         usable, status = probe(library)
+        if usable is None and backend is not None:
+            raise ValueError(f"Cannot check {backend}, as it is {status}")
         outcomes[library] = Outcome(status) if usable is None else check_backend(usable, status, JOBS)
     return BackendCheck(outcomes)
 
