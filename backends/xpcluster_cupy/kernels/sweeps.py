@@ -5,7 +5,7 @@ import triton.language as tl
 from xpcluster._system.typing import Array
 from xpcluster_cupy.kernels import arithmetic
 from xpcluster_cupy.kernels.launching import Launcher, count_tiles, kernel
-from xpcluster_cupy.kernels.listing import NOBODY
+from xpcluster_cupy.kernels.ranking import first_lowest, keep_lowest
 
 MOST_COMPONENTS = 4
 
@@ -18,19 +18,16 @@ def _group_extents(
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     readable = tl.minimum(rows, n_rows - 1).to(tl.int64)[:, None]
     own = tl.load(groups + readable)
-    total, largest = (
-        tl.full((ROWS, WIDTH), 0.0, tl.float64),
-        tl.full((ROWS, WIDTH), -1.0, matrix.dtype.element_ty),
-    )
+    total = tl.full((ROWS, WIDTH), 0.0, tl.float64)
+    negated = tl.full((ROWS, WIDTH), 1.0, matrix.dtype.element_ty)  # Its lowest is the largest distance.
     found = tl.full((ROWS, WIDTH), 0, tl.int32)
     for start in range(0, n_rows, WIDTH):
         columns = start + tl.arange(0, WIDTH)[None, :]
         inside = (columns < n_rows) & (tl.load(groups + columns, columns < n_rows, 0) == own)
         values = tl.load(matrix + readable * n_rows + columns, inside, 0.0)
         total += values.to(tl.float64)
-        further = inside & (values > largest)
-        found, largest = tl.where(further, columns, found), tl.where(further, values, largest)
-    first = tl.min(tl.where(largest == tl.max(largest, 1)[:, None], found, NOBODY), 1)
+        negated, found = keep_lowest(negated, found, tl.where(inside, -values, 1.0), columns)
+    first = first_lowest(negated, found, 1)[0]
     tl.store(totals + rows, tl.sum(total, 1), rows < n_rows)
     tl.store(farthest + rows, first, rows < n_rows)
 

@@ -10,7 +10,8 @@ from xpcluster._data.parts.plan import Parts, aligned, first_row, over_rows, per
 from xpcluster._primitives import Backend, staged
 from xpcluster._runtime.dispatch import library_of
 from xpcluster._runtime.guards import refuse
-from xpcluster._system.typing import Array, ArrayLike
+from xpcluster._system.refusals import in_float32
+from xpcluster._system.typing import Array, ArrayLike, DType
 
 
 class Finite(NamedTuple):
@@ -171,6 +172,15 @@ def check_weights(backend: Backend, name: str, values: ArrayLike, x: Array) -> F
     )
     refuse(backend, magnitude == 0, f"{name} is zero everywhere. At least one weight must be positive.")
     return Finite(aligned(x, weights), magnitude)
+
+
+def require_values(
+    backend: Backend, job: str, n_rows: int, n_values: int, dtype: DType, copies: float, row_size: float
+) -> None:
+    """Refuse a job unless these `copies` of the input's values fit, and `row_size` more for each row."""
+    itemsize = backend.itemsize(dtype)
+    n_bytes = (copies * n_values + row_size * n_rows) * itemsize
+    backend.require(n_bytes, f"{job} of {n_rows:,} rows", in_float32(n_bytes, n_values * itemsize, itemsize))
 
 
 def same_type(backend: Backend, *arrays: Array) -> list[Array]:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
+from xpcluster._data.arrays import require_values
 from xpcluster._data.metrics import Metric
 from xpcluster._data.units import working_magnitude
 from xpcluster._primitives import Backend, pairs, staged
@@ -107,10 +108,7 @@ class Observations(ABC):
 
     def require_copies(self, backend: Backend, job: str, copies: float, row_size: float = 0) -> None:
         """Raise MemoryError unless these `copies` of the input fit, and `row_size` more numbers a row."""
-        itemsize = backend.itemsize(self.dtype)
-        n_bytes = (copies * self.n_values + row_size * self.n_rows) * itemsize
-        ways_out = in_float32(n_bytes, self.n_values * itemsize, itemsize)
-        backend.require(n_bytes, f"{job} of {self.n_rows:,} rows", ways_out)
+        require_values(backend, job, self.n_rows, self.n_values, self.dtype, copies, row_size)
 
     def require_matrix(
         self, backend: Backend, job: str, ways_out: dict[str, float], copies: float = 1

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpcluster._data.arrays import as_floats
+from xpcluster._data.arrays import as_floats, require_values
 from xpcluster._data.parts.plan import Parts, compiled, per_row
 from xpcluster._data.parts.streaming import Stream, check_whole, mapping_of, read
 from xpcluster._primitives import Backend
 from xpcluster._runtime.dispatch import asarray, backend_for, library_of
 from xpcluster._system.budget import streaming_budget
-from xpcluster._system.refusals import in_float32
 from xpcluster._system.typing import Array, ArrayLike, DType
 
 # An input is streamed unless this many copies of it fit the budget.
@@ -87,10 +86,8 @@ def require_rows(backend: Backend, job: str, x: Array, copies: float, row_size: 
     """Refuse a job unless these `copies` of the rows fit, and `row_size` more numbers for each row."""
     if isinstance(x, Parts):
         return
-    itemsize, reordered = backend.itemsize(x.dtype), isinstance(x, np.ndarray) and not x.flags.c_contiguous
-    data = math.prod(x.shape) * itemsize
-    n_bytes = (copies + reordered) * data + row_size * x.shape[0] * itemsize
-    backend.require(n_bytes, f"{job} of {x.shape[0]:,} rows", in_float32(n_bytes, data, itemsize))
+    reordered = isinstance(x, np.ndarray) and not x.flags.c_contiguous
+    require_values(backend, job, x.shape[0], math.prod(x.shape), x.dtype, copies + reordered, row_size)
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: DType, *inputs: Any) -> None:
